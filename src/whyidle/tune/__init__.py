@@ -1,0 +1,1 @@
+"""Tries fixes in short trials, and hands back the ones that pay."""
