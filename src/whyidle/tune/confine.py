@@ -20,6 +20,12 @@ from whyidle.tune import linux, overlays, scratch
 LEVEL_VARIABLE = "WHYIDLE_TUNE_PROTECTION"  # for tests: the strongest level to use
 _LEVELS = ("overlay", "landlock", "python")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_FILE_COMMANDS = ("rm", "rmdir", "mkdir", "touch", "cp", "mv", "ln", "tee")
+# Its first statement keeps the user's modules from hiding the standard library's. Without the shield, it fails.
+_STAND_IN = (
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "from _whyidle_probe.shield import commands, tree; commands.main(tree)"
+)
 
 
 class Trial(NamedTuple):
@@ -112,6 +118,10 @@ def _environment(trial: Trial, covered: list[Path]) -> dict[str, str]:
     if not _is_covered(temporary, covered):
         (trial.folder / "tmp").mkdir()
         environment["TMPDIR"] = str(trial.folder / "tmp")
+    if not _is_covered(trial.cwd, covered):
+        environment["PATH"] = _with_stand_ins(trial.folder / "bin", environment.get("PATH", os.defpath))
+    if trial.level == "python":
+        environment["SHELLOPTS"] = "noclobber"  # nothing else would stop bash's `> train.log`
     settings = {
         "folder": str(trial.folder),
         "covered": list(map(str, covered)),
@@ -119,6 +129,15 @@ def _environment(trial: Trial, covered: list[Path]) -> dict[str, str]:
         "temporary": temporary,
     }
     return environment | {probe.SHIELD_VARIABLE: json.dumps(settings)}
+
+
+def _with_stand_ins(folder: Path, search_path: str) -> str:
+    folder.mkdir()
+    for name in _FILE_COMMANDS:
+        if real := shutil.which(name, path=search_path):
+            (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", _STAND_IN, real])} "$@"\n')
+            (folder / name).chmod(0o755)
+    return f"{folder}{os.pathsep}{search_path}"
 
 
 def _command(trial: Trial, covered: list[Path]) -> list[str]:

@@ -94,6 +94,7 @@ class Sandbox:
         return ended
 
     def _run(self, request: dict[str, Any], done: Callable[[], bool]) -> Ended:
+        assert self._warden.stdout
         self._send(request | {"level": self.protection})
         finished = False
         try:
