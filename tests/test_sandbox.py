@@ -152,7 +152,7 @@ def test_a_job_sees_its_own_changes_and_the_next_one_does_not(sandbox, project):
 
 
 SAVERS = """
-import os, sys, h5py, keras, numpy as np, safetensors.torch, tensorflow as tf, torch
+import os, sys, torch, h5py, keras, numpy as np, safetensors.torch, tensorflow as tf
 
 value, gfile = float(sys.argv[1]), tf.io.gfile
 torch.save(torch.tensor(value), "linked/model.pt")
@@ -191,7 +191,10 @@ assert len(list(tf.data.Dataset.range(int(value)).cache("ckpt/cache"))) == 1
 assert len(list(tf.data.Dataset.range(3).cache(f"ckpt/cache{value}"))) == 3
 tf.data.Dataset.range(int(value)).save("ckpt/dataset")
 assert len(list(tf.data.Dataset.load("ckpt/dataset"))) == value
-tf.function(lambda step: tf.io.write_file(tf.strings.join(["ckpt/", step]), sys.argv[1]))(tf.constant("note"))
+@tf.function
+def note(name):
+    tf.io.write_file(tf.strings.join(["ckpt/", name]), sys.argv[1])
+note(tf.constant("note"))
 assert tf.io.read_file("ckpt/note") == sys.argv[1]
 with gfile.GFile("logs/train.log", "a") as log:
     log.write("+")
@@ -222,7 +225,7 @@ def earlier_run(tmp_path_factory):
     for name in ("ckpt", "logs", "linked"):
         (folder / name).mkdir()
     (folder / "logs/train.log").write_text("real")
-    subprocess.run([*python(SAVERS), "1"], cwd=folder, check=True, capture_output=True)
+    subprocess.run([*python(SAVERS), "1"], cwd=folder, check=True)
     return folder
 
 

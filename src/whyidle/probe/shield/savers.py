@@ -20,6 +20,7 @@ _ORBAX = "orbax.checkpoint._src.checkpointers."
 # Place, the argument's position and name, and a method of `Paths`; or for a loader, its marker.
 _SAVERS = (
     ("torch.serialization:_open_zipfile_writer_file.__init__", 1, "name", "write"),
+    ("torch.jit._script:ScriptModule.save", 1, "f", "write"),
     ("torch.jit._script:RecursiveScriptModule.save", 1, "f", "write"),
     ("torch.jit._serialization:save", 1, "f", "write"),
     ("torch.autograd.profiler:profile.export_chrome_trace", 1, "path", "write"),
