@@ -9,7 +9,7 @@ install() {
     stamp=".venv/installed-$({ echo "$@"; cat pyproject.toml requirements-dev.txt; } | cksum | cut -d' ' -f1)"
     if [ ! -e "$stamp" ]; then
         echo "Installing into .venv; the first time takes a few minutes." >&2
-        pip install --quiet --disable-pip-version-check --editable . "$@"
+        pip install --quiet --disable-pip-version-check --editable ".[all]" "$@"
         touch "$stamp"
     fi
 }

@@ -31,7 +31,7 @@ def report_on(runs: list[Run], warnings: list[str]) -> Report:
             f"These are {len(runs)} separate runs, not the hosts of one job. Name one, such as {runs[-1].folder}"
         )
     warnings = [*warnings, *(warning for run in runs for warning in run.warnings)]
-    chosen = _main_job(training, warnings) or [
+    chosen = main_job(training, warnings) or [
         max(recordings, key=lambda each: each.now_ns - each.facts.clock.started_ns)
     ]
     processes = ledgers_of(chosen)
@@ -57,7 +57,7 @@ def report_on(runs: list[Run], warnings: list[str]) -> Report:
     return report
 
 
-def _main_job(training: list[Recording], warnings: list[str]) -> list[Recording]:
+def main_job(training: list[Recording], warnings: list[str]) -> list[Recording]:
     """A script may train several times. Processes that ran one after another are not ranks."""
     if not training:
         return []

@@ -8,13 +8,14 @@ import sys
 from typing import NoReturn
 
 import whyidle
-from whyidle.cli import analyze, demo, doctor, explain, placement, run
+from whyidle.cli import analyze, demo, doctor, explain, placement, run, tune
 from whyidle.model.errors import InputError
 
-_COMMANDS = (run, analyze, doctor, placement, explain, demo)
+_COMMANDS = (run, tune, analyze, doctor, placement, explain, demo)
 _EXAMPLES = """examples:
   whyidle run train.py --epochs 1      run a job unchanged, then diagnose it
   whyidle run --seconds 30 train.py    the same, without waiting for its end
+  whyidle tune train.py                find a fix, and measure it
   whyidle analyze logs/                diagnose traces that you already have
   whyidle doctor                       say why the GPU is not used at all
   whyidle placement train.py           find ops that fall back to the CPU

@@ -36,7 +36,7 @@ def execute(options: argparse.Namespace) -> int:
         script.write_bytes(Path(whyidle.__file__).with_name("demos").joinpath(_JOBS[framework]).read_bytes())
         complain(f"training a small {framework} model with a slow input pipeline, for a few seconds...")
         home, manifest = folder.create(Path(scratch, "run"), "demo", window=True)
-        manifest.exit_code, _ = job.run([sys.executable, str(script)], home, job.Limits())
+        manifest.exit_code, _ = job.run([sys.executable, str(script)], home, job.Options())
         if manifest.exit_code or home is None:
             raise InputError(f"The demo's job failed, as shown above. Check that `import {framework}` works.")
         folder.write_manifest(home, manifest)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -46,6 +48,18 @@ def show_report(report: Report, stream: TextIO, details: bool) -> None:
     show(terminal.render(report, width_of(stream), details), stream)
 
 
+def short_path(path: Path) -> str:
+    for base, prefix in ((Path.cwd(), ""), (Path.home(), "~/")):
+        if path.is_relative_to(base):
+            return prefix + shlex.quote(str(path.relative_to(base)))
+    return shlex.quote(str(path))
+
+
+def hint(command: str) -> list[Text]:
+    """Never wrapped, so that it can be copied."""
+    return [Text(text.safe(command), "dim")] if command else []
+
+
 def complain(message: str) -> None:
     with contextlib.suppress(OSError, AttributeError):  # standard error may be closed, or on a full disk
         show((Text(text.safe(line)) for line in f"whyidle: {message}".split("\n")), sys.stderr)
@@ -81,6 +95,29 @@ def reading(size_bytes: int) -> Iterator[Progress | None]:
     with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=size_bytes)
         yield lambda count: bar.advance(task, count)
+
+
+@contextlib.contextmanager
+def trials(budget_s: float) -> Iterator[Callable[[str], None]]:
+    """A line on standard error for each trial, with the time used."""
+    began = time.monotonic()
+
+    def report(line: str) -> None:
+        with contextlib.suppress(OSError):
+            used = f"{time.monotonic() - began:3.0f} of {budget_s:.0f} s"
+            show(
+                [
+                    Text(
+                        text.clipped(f"{used}  {line}", max(width_of(sys.stderr), _WIDEST * (not sys.stderr.isatty()))),
+                        "dim",
+                    )
+                ],
+                sys.stderr,
+            )
+
+    complain("running short trials of the job. Their output is hidden, and what they write is discarded.")
+    yield report
+    show([Text()], sys.stderr)
 
 
 def waiting(message: str) -> contextlib.AbstractContextManager[object]:

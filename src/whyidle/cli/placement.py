@@ -30,7 +30,7 @@ def execute(options: argparse.Namespace) -> int:
     flags.check_output(options.json, runs_job=True)
     with tempfile.TemporaryDirectory(prefix="whyidle-") as scratch:
         home, manifest = folder.create(Path(scratch), Path(line[0]).name, window=False)
-        outcome = job.run(line, home, job.Limits(window=False, steps=max(options.steps, 3), placement=True))
+        outcome = job.run(line, home, job.Options(window=False, steps=max(options.steps, 3), placement=True))
         if outcome.returncode and not outcome.stopped_early:  # a gate must not pass on a job that did not run
             raise InputError(
                 f"The job failed (status {outcome.returncode}), as shown above. Make it run on its own first."

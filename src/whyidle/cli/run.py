@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
@@ -38,7 +37,7 @@ def execute(options: argparse.Namespace) -> int:
     line = command.resolve(flags.command_words(options))
     flags.check_output(options.json, runs_job=True, made_later=options.out)
     home, manifest = folder.create(options.out, Path(line[0]).name, not options.no_window)
-    outcome = job.run(line, home, job.Limits(not options.no_window, options.steps, options.seconds))
+    outcome = job.run(line, home, job.Options(not options.no_window, options.steps, options.seconds))
     try:
         if home:
             manifest.exit_code, manifest.stopped_early = outcome
@@ -68,7 +67,7 @@ def report(home: Path | None, options: argparse.Namespace, stream: TextIO, name_
 
     from whyidle import analysis
     from whyidle.cli import output
-    from whyidle.report import stored, text
+    from whyidle.report import stored
 
     if home is None or not (home / "run.json").exists():
         raise InputError(
@@ -84,14 +83,7 @@ def report(home: Path | None, options: argparse.Namespace, stream: TextIO, name_
         output.show([Text()], stream)
         output.show_report(diagnosis, stream, options.details)
         if name_folder:
-            output.show([Text(text.safe(f"Again: whyidle analyze {_short(home)}"), "dim")], stream)
+            output.show(output.hint(f"Again: whyidle analyze {output.short_path(home)}"), stream)
     if options.json:
         output.write(options.json, content)
     return diagnosis
-
-
-def _short(folder: Path) -> str:
-    for base, prefix in ((Path.cwd(), ""), (Path.home(), "~/")):
-        if folder.is_relative_to(base):
-            return prefix + shlex.quote(str(folder.relative_to(base)))
-    return shlex.quote(str(folder))

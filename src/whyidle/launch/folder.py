@@ -21,7 +21,7 @@ def create(named: Path | None, program: str, window: bool) -> tuple[Path | None,
     """With nowhere to write, the job still runs, and there is no folder."""
     now = datetime.now().astimezone()
     manifest = Manifest(run_folder.FORMAT, whyidle.__version__, now.isoformat(timespec="seconds"), program, window)
-    folder = _claim(named) if named else _fresh(f"{now:%Y%m%d-%H%M%S}-")
+    folder = _claim(named) if named else fresh(f"{now:%Y%m%d-%H%M%S}-")
     if folder:
         write_manifest(folder, manifest)
     return folder, manifest
@@ -53,7 +53,7 @@ def _claim(folder: Path) -> Path | None:
     return folder.resolve()
 
 
-def _fresh(prefix: str) -> Path | None:
+def fresh(prefix: str) -> Path | None:
     state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "whyidle", "runs")
     with contextlib.suppress(OSError):
         state.mkdir(parents=True, exist_ok=True)

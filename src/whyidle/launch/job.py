@@ -18,6 +18,7 @@ from whyidle.launch.gpu_log import logging_gpus
 from whyidle.launch.signals import Relay
 from whyidle.model.errors import InputError
 from whyidle.probe import deadline
+from whyidle.probe.options import Options as Options
 
 _POLL_S = 0.05
 _GRACE_S = 20.0  # for a stopped job's own clean-up; TensorFlow can hang in it
@@ -25,24 +26,17 @@ _STEPLESS_S = 300.0  # how much longer than --seconds a job may take to start an
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish", "make")
 
 
-class Limits(NamedTuple):
-    window: bool = True
-    steps: int | None = None
-    seconds: float | None = None
-    placement: bool = False
-
-
 class Outcome(NamedTuple):
     returncode: int  # negative for a signal
     stopped_early: bool
 
 
-def run(command: list[str], folder: Path | None, limits: Limits) -> Outcome:
+def run(command: list[str], folder: Path | None, limits: Options) -> Outcome:
     """With no folder, the job runs bare."""
     relay, ended, stopping = Relay(), threading.Event(), threading.Event()
     with relay.active(), logging_gpus(folder) if folder else contextlib.nullcontext():
         try:
-            job = relay.job = subprocess.Popen(command, env=_environment(folder, limits), close_fds=False)
+            job = relay.job = subprocess.Popen(command, env=environment(folder, limits), close_fds=False)
         except OSError as error:
             raise InputError(f"Cannot start {command[0]}: {error.strerror}. Check that it runs on its own.") from None
         stopper = threading.Thread(target=_stop_when_due, args=(job.pid, folder, limits, ended, stopping), daemon=True)
@@ -55,7 +49,7 @@ def run(command: list[str], folder: Path | None, limits: Limits) -> Outcome:
     return Outcome(returncode, stopping.is_set())
 
 
-def _environment(folder: Path | None, limits: Limits) -> dict[str, str]:
+def environment(folder: Path | None, limits: Options) -> dict[str, str]:
     if folder is None:
         return dict(os.environ)
     boot = str(Path(probe.__file__).with_name("boot"))
@@ -71,7 +65,7 @@ def _environment(folder: Path | None, limits: Limits) -> dict[str, str]:
     )
 
 
-def _stop_when_due(pid: int, folder: Path, limits: Limits, ended: threading.Event, stopping: threading.Event) -> None:
+def _stop_when_due(pid: int, folder: Path, limits: Options, ended: threading.Event, stopping: threading.Event) -> None:
     give_up = time.monotonic() + limits.seconds + _STEPLESS_S if limits.seconds else float("inf")
     while not (asked := (folder / deadline.STOP_FILE).exists()) and time.monotonic() < give_up:
         if ended.wait(_POLL_S):

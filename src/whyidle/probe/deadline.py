@@ -16,17 +16,19 @@ _ACKNOWLEDGE_S = 2.0
 
 
 class Deadline:
-    def __init__(self, folder: str, steps: int | None, seconds: float | None) -> None:
-        self._folder, self._seconds = folder, seconds
+    def __init__(self, folder: str, steps: int | None, seconds: float | None, least_steps: int = 0) -> None:
+        self._folder, self._seconds, self._least_steps = folder, seconds, max(least_steps, 2)
         self._last_step = steps and steps + 1  # the first step is start-up
         self.is_set = bool(steps or seconds)
+        self.has_passed = False
 
     def reached(self, steps: int, training_ns: int, distributed: bool) -> bool:
-        if self._seconds and steps > 1 and training_ns >= self._seconds * 1e9:
+        if self._seconds and steps >= self._least_steps and training_ns >= self._seconds * 1e9:
             self._seconds = None
             last = self._agree(steps + 2 + steps * _NOTICE_NS // training_ns) if distributed else steps
             self._last_step = min(last, self._last_step or last)
-        return bool(self._last_step and steps >= self._last_step)
+        self.has_passed = bool(self._last_step and steps >= self._last_step)
+        return self.has_passed
 
     def _agree(self, proposal: int) -> int:
         """A rank that left alone would crash the others in their next collective, so the first proposal holds."""

@@ -41,7 +41,7 @@ def _library(frame: FrameType) -> str | None:
         name = ""
     elif path.startswith("<"):
         name = None if path.startswith(("<ipython-input", "<stdin>")) else "" if module == "__main__" else module
-    elif _is_library_path(path) or module.partition(".")[0] in _LIBRARIES:
+    elif is_library_path(path) or module.partition(".")[0] in _LIBRARIES:
         name = module
     if name is None or len(_codes) < _MOST_CODES:
         _codes[id(code)] = code, name
@@ -74,7 +74,7 @@ def called_by_user() -> bool:
 
 def is_library_module(frame: FrameType) -> bool:
     """By its module, since TensorFlow runs the user's functions from generated files."""
-    return _is_library_path(str(frame.f_globals.get("__file__", "")))
+    return is_library_path(str(frame.f_globals.get("__file__", "")))
 
 
 def site_in(traceback: Any) -> Site:
@@ -82,19 +82,23 @@ def site_in(traceback: Any) -> Site:
     own = [
         frame
         for frame in traceback
-        if not _is_library_path(frame.filename) and not frame.filename.startswith(("<", _OURS))
+        if not is_library_path(frame.filename) and not frame.filename.startswith(("<", _OURS))
     ]
     return (own[-1].filename, own[-1].lineno) if own else None
 
 
-def _is_library_path(path: str) -> bool:
+def is_library_path(path: str) -> bool:
     return path.startswith(_LIBRARY_FOLDERS) or any(mark in path for mark in _LIBRARY_MARKS)
+
+
+def is_user_file(path: str) -> bool:
+    return not (is_library_path(path) or path.startswith(_OURS)) and os.path.isfile(path)
 
 
 def definition(function: Any) -> Site:
     """Where one of the user's functions begins."""
     code = getattr(function, "__code__", None)
-    if code is None or _is_library_path(code.co_filename):
+    if code is None or is_library_path(code.co_filename):
         return None
     return code.co_filename, code.co_firstlineno
 

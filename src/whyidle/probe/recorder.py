@@ -4,43 +4,33 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import json
 import os
 import sys
 import threading
 from _thread import allocate_lock, get_ident
 from time import perf_counter_ns, process_time_ns
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable
 
-from . import adapters, machine, placement
+from . import adapters, machine
 from .clock import EXPLICIT, OWN, SOURCES, STATES, Clock
 from .deadline import Deadline
 from .events import Events
 from .feeds import Feeds
 from .journal import Journal
+from .options import Options as Options
 from .patches import Patches
 from .sampler import Sampler
 from .window import Profiler, Window
 
 if TYPE_CHECKING:
     from .imports import Watcher
+    from .placement import Faults
+    from .trial import Trial
 
 _FLUSH_NS = 500_000_000  # what a killed job loses; it grows with the run, to keep the file small
 _LONGEST_FLUSH_NS = 60 * 10**9
 _PATIENCE_STEPS = 64  # of a weak marker, while a better one is expected: gradient accumulation seldom takes more
 _NEVER = 2**62
-
-
-class Options(NamedTuple):
-    window: bool = True
-    steps: int | None = None
-    seconds: float | None = None
-    placement: bool = False
-    block: bool = False  # recording a `with` block, not a process
-
-    @staticmethod
-    def parse(text: str) -> Options:
-        return Options(**json.loads(text))
 
 
 class Recorder:
@@ -54,7 +44,8 @@ class Recorder:
         self.describers: dict[str, Callable[[], dict[str, Any]]] = {}
         self.expected_source = 0
         self.on_compiled_call: Callable[[str, tuple[Any, ...]], None] | None = None
-        self._faults: placement.Faults | None = None
+        self._faults: Faults | None = None
+        self._trial: Trial | None = None
         self._folder = folder
         self._begin(started_ns, get_ident() if options.block else threading.main_thread().ident or 0)
 
@@ -64,21 +55,33 @@ class Recorder:
         self._flushing = allocate_lock()
         self._finished = False
         self._baseline: dict[str, int] = {}
+        self._usage_at_ns = 0
         self.clock = Clock(started_ns, self._on_step, self._on_first_step)
         self.journal = Journal(self._folder, "process")
         self.sampler = Sampler(self.clock, thread, self._tick, self.fault)
         self.window = Window(self)
-        self.deadline = Deadline(self._folder, self.options.steps, self.options.seconds)
+        self.deadline = Deadline(self._folder, self.options.steps, self.options.seconds, self.options.least_steps)
 
     def install(self) -> None:
         adapters.install(self)
-        self._faults = placement.install(self) if self.options.placement else None
+        if self.options.placement:
+            from . import placement
+
+            self._faults = placement.install(self)
+        if self.options.trial:
+            from .trial import Trial
+
+            self._trial = Trial(self)
         self.events.watch_garbage()
-        self.sampler.start()
+        self._start_sampling()
         if not self.options.block:
             atexit.register(self.finish)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
+
+    def _start_sampling(self) -> None:
+        if self.options.sampling:
+            self.sampler.start()
 
     def owns_thread(self) -> bool:
         return get_ident() == self.thread
@@ -101,7 +104,8 @@ class Recorder:
     def become_worker(self) -> None:
         """This process makes batches for another. It has no steps, only stacks."""
         self.journal = Journal(self._folder, "worker")
-        self.window.wanted, self.deadline = False, Deadline(self._folder, None, None)
+        self.options, self._trial = self.options._replace(window=False), None
+        self.deadline = Deadline(self._folder, None, None)
         self.step(EXPLICIT)
 
     def fault(self) -> None:
@@ -117,7 +121,8 @@ class Recorder:
         if self._finished:
             return
         self._finished, self.patches.active = True, False
-        for action in (self.sampler.stop, self.window.close, self._describe, lambda: self.flush(last=True)):
+        saving = [self._trial.save] if self._trial else []
+        for action in (self.sampler.stop, self.window.close, self._describe, lambda: self.flush(last=True), *saving):
             with contextlib.suppress(Exception):
                 action()
 
@@ -131,7 +136,10 @@ class Recorder:
         self._describe()
         self._baseline = self._usage()
         self._first_step_ns = self._flush_at_ns = perf_counter_ns()
-        self.sampler.start()
+        self._usage_at_ns = self._first_step_ns + _FLUSH_NS
+        self._start_sampling()
+        if self._trial:
+            self._trial.begin_training()
         # multiprocessing ends its children with os._exit, which skips atexit.
         if not self.options.block and (util := sys.modules.get("multiprocessing.util")):
             util.Finalize(None, self.finish, exitpriority=100)
@@ -139,6 +147,8 @@ class Recorder:
 
     def _on_step(self) -> None:
         clock = self.clock
+        if self._trial and not self._finished:
+            self._trial.on_step()
         if self._finished or (clock.source < self.expected_source and clock.steps < _PATIENCE_STEPS):
             return
         training_ns = clock.last[2] - self._first_step_ns
@@ -185,7 +195,8 @@ class Recorder:
             journal.keep_sources(stacks)
             journal.add("progress", now_ns=perf_counter_ns(), rows=rows, stacks=stacks, samples=samples, last=last)
             # Reading every thread's counters is slow, so it is done at the start, the end, and now and then.
-            if self._baseline and (last or perf_counter_ns() - self._usage_ns() > 20 * _FLUSH_NS):
+            if self._baseline and (last or perf_counter_ns() >= self._usage_at_ns):
+                self._usage_at_ns = perf_counter_ns() + 20 * _FLUSH_NS
                 self.facts["usage"] = {key: ns - self._baseline.get(key, 0) for key, ns in self._usage().items()}
             self.facts["clock"] = {"started_ns": self._started_ns, "states": STATES, "block": self.options.block}
             self.facts["epochs"] = {
@@ -200,9 +211,6 @@ class Recorder:
             journal.flush()
         finally:
             self._flushing.release()
-
-    def _usage_ns(self) -> int:
-        return self._baseline["wall_ns"] + int(self.facts.get("usage", {}).get("wall_ns", -19 * _FLUSH_NS))
 
     def _after_fork(self) -> None:
         """The child has no sampler thread, and must not write or profile in its parent's name."""

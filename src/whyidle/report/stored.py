@@ -15,9 +15,9 @@ class _Version(msgspec.Struct):
     format: int
 
 
-def encode(report: Report) -> bytes:
+def encode(document: msgspec.Struct) -> bytes:
     # The standard encoder can write the lone surrogates that stand for a file name's undecodable bytes.
-    return json.dumps(report.to_dict(), indent=1).encode() + b"\n"
+    return json.dumps(msgspec.to_builtins(document), indent=1).encode() + b"\n"
 
 
 def _refuse(constant: str) -> NoReturn:

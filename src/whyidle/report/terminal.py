@@ -105,8 +105,10 @@ def _devices(report: Report, width: int, details: bool) -> list[Text]:
         share = spent.get("compute", 0) / total
         loss = f"  {worst} {units.percent(losses[worst] / total)}" if worst else ""
         rows.append((share, worst, f"{name:<15} compute {units.percent(share):>4}{loss}"))
-    alike = len({worst for _, worst, _ in rows}) < 2 and max(rows)[0] - min(rows)[0] < 0.05 if len(rows) > 1 else True
-    if len(rows) < 2 or (alike and not details):
+    if len(rows) < 2:
+        return []
+    shares = [share for share, *_ in rows]
+    if len({worst for _, worst, _ in rows}) < 2 and max(shares) - min(shares) < 0.05 and not details:
         return []
     shown = rows if details or len(rows) <= _SHOWN_DEVICES else sorted(rows, key=lambda row: row[0])[:_SHOWN_DEVICES]
     more = [Text(f"and {len(rows) - len(shown)} more that compute no less", "dim")] * (len(shown) < len(rows))

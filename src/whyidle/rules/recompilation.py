@@ -31,7 +31,7 @@ def check(subject: Subject) -> Iterator[Claim]:
             once_ns = sum(each.ns for each in events if each.site not in again)
             lost[Cause.COMPILE] = max(lost[Cause.COMPILE] - once_ns, 0)
     else:
-        hit = int((ledger.steps.ledger_ns.get(Cause.COMPILE, 0) > 0).sum()) if ledger.steps else 0  # type: ignore[union-attr]
+        hit = sum(ns > 0 for ns in ledger.steps.ledger_ns.get(Cause.COMPILE, ())) if ledger.steps else 0
         repeats, location = hit >= 2, next((blame.location for blame in ledger.blamed(Cause.COMPILE)), None)
         evidence = (
             f"Compiling shows in {units.counted(hit, 'step')} of the trace" if hit else "The trace holds compiling"

@@ -48,12 +48,12 @@ _SAVERS = {
 def install(recorder: Recorder) -> None:
     for module, adapters in _ADAPTERS.items():
         for adapter in adapters:
-            recorder.watcher.after(module, partial(_install, recorder, adapter))
+            recorder.watcher.after(module, partial(install_adapter, recorder, adapter))
     for module in _SAVERS:
-        recorder.watcher.after(module, partial(_install, recorder, _time_savers))
+        recorder.watcher.after(module, partial(install_adapter, recorder, _time_savers))
 
 
-def _install(recorder: Recorder, adapter: Callable[[Recorder, Any], object], module: Any) -> None:
+def install_adapter(recorder: Recorder, adapter: Callable[[Recorder, Any], object], module: Any) -> None:
     try:
         adapter(recorder, module)
     except Exception as error:  # a version that we do not know; the other hooks may still work

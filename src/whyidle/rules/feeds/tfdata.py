@@ -22,8 +22,8 @@ _FAMILIES = [
     ("cache", "Cache"),
     ("source", "TensorSlice|Range|Tensor"),
 ]
-_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
-_UNBATCHABLE = re.compile(r"Decode(?!Raw|CSV)|ReadFile|PyFunc|Crop")
+PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+UNBATCHABLE = re.compile(r"Decode(?!Raw|CSV)|ReadFile|PyFunc|Crop")
 _CHEAP_ELEMENT_NS = 400_000  # below this, an element costs more to pass through the runtime than to compute
 _GIL_OVERLAP = 1.9  # cores that such calls and the step can keep busy between them, sharing the GIL
 _WAITING_CALLS = 16
@@ -92,7 +92,7 @@ def _cure(
     if family == "map":
         if supply.mostly_waits:
             return _Cure(_FIXES["waiting map"], _parallel_floor_ns(supply))
-        if stage and _PYTHON_OPS & set(stage.ops):
+        if stage and PYTHON_OPS & set(stage.ops):
             return _Cure(_FIXES["python map"], left=0.1)
         if stage and _is_cheap_per_element(supply, stage, stages):
             return _Cure(_FIXES["small map"], left=0.01)
@@ -145,7 +145,7 @@ def _match(stages: list[PipelineStage], family: str, traced: Stage | None, timed
             return candidates[upstream_first.index(traced)]
         candidates = candidates or [stage for stage in stages if _own_family(stage) == "read"]
     # Fused stages cannot be told apart; Python is the slowest thing that one can hold.
-    return max(candidates, key=lambda stage: (bool(_PYTHON_OPS & set(stage.ops)), len(stage.ops)), default=None)
+    return max(candidates, key=lambda stage: (bool(PYTHON_OPS & set(stage.ops)), len(stage.ops)), default=None)
 
 
 def _call(stage: PipelineStage | None, family: str) -> str:
@@ -156,7 +156,7 @@ def _call(stage: PipelineStage | None, family: str) -> str:
 def _is_cheap_per_element(supply: Supply, stage: PipelineStage, stages: list[PipelineStage]) -> bool:
     later = stages[next(index for index, each in enumerate(stages) if each is stage) :]
     size = next((each.batch_size for each in later if each.batch_size), None)
-    if size is None or any(map(_UNBATCHABLE.search, stage.ops)):
+    if size is None or any(map(UNBATCHABLE.search, stage.ops)):
         return False
     return supply.step_ns / (size * supply.batches) < _CHEAP_ELEMENT_NS
 
@@ -166,5 +166,5 @@ def _could_cache(supply: Supply, stage: PipelineStage, stages: list[PipelineStag
     upto = stages[: next(index for index, each in enumerate(stages) if each is stage) + 1]
     repeats = bool(supply.feed and supply.feed.passes) or any(each.kind == "Repeat" for each in stages[len(upto) :])
     varies = any(each.kind in ("Repeat", "Shuffle") or any("Random" in op for op in each.ops) for each in upto)
-    in_python = any(_PYTHON_OPS & set(each.ops) or "GeneratorDataset" in each.ops for each in upto)  # may be random
+    in_python = any(PYTHON_OPS & set(each.ops) or "GeneratorDataset" in each.ops for each in upto)  # may be random
     return repeats and not varies and not in_python and not any(each.kind == "Cache" for each in stages)

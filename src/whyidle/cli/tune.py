@@ -1,0 +1,100 @@
+"""Find a fix, measure it, and write it out as a patch."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from whyidle.cli import flags
+from whyidle.model.errors import InputError
+
+if TYPE_CHECKING:
+    from whyidle.tune.outcome import Outcome
+
+PERMISSIONS = ("batch-size", "precision", "compile", "checkpoint-rate", "randomness")
+_BUDGET_S = 180.0
+
+
+def _permissions(text: str) -> list[str]:
+    words = text.replace(",", " ").split()
+    if unknown := [word for word in words if word not in PERMISSIONS]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(PERMISSIONS)}")
+    return words
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "whyidle tune [options] [--] COMMAND..."
+    parser.add_argument("--apply", action="store_true", help="edit the source files")
+    parser.add_argument("--patch", metavar="FILE", help="write the patch here (default: under ~/.local/state/whyidle)")
+    parser.add_argument(
+        "--allow",
+        type=_permissions,
+        action="extend",
+        default=[],
+        metavar="LIST",
+        help=f"permit changes that alter results: {', '.join(PERMISSIONS)}",
+    )
+    parser.add_argument(
+        "--budget", type=flags.positive(float), default=_BUDGET_S, metavar="SECONDS", help=f"default {_BUDGET_S:.0f}"
+    )
+    flags.add_report_flags(parser)
+    flags.add_command(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    from whyidle.cli import output
+    from whyidle.launch import command
+
+    line = command.resolve(flags.command_words(options))
+    for name in (options.json, options.patch):
+        flags.check_output(name, runs_job=True)
+    if importlib.util.find_spec("libcst") is None:
+        raise InputError('tune needs libcst to write patches. Run: pip install libcst (or the "tune" extra)')
+    from whyidle.report import stored, tuning
+    from whyidle.tune import outcome, patch
+
+    with output.trials(options.budget) as show:
+        found = outcome.tune(line, frozenset(options.allow), options.budget, lambda row: show(tuning.trial_line(row)))
+    saved = _save_patch(found, options.patch)
+    try:
+        if options.apply and found.files:
+            patch.apply(found.project, found.files)
+            found.tuning.applied = True
+    finally:  # a refusal to apply must not cost the result
+        lines = tuning.render(found.tuning, output.width_of(sys.stdout), options.details)
+        output.show([*lines, *output.hint(_next_step(found, saved))], sys.stdout)
+        if options.json:
+            output.write(options.json, stored.encode(found.tuning))
+    return 0
+
+
+def _save_patch(found: Outcome, name: str | None) -> Path | None:
+    from whyidle.cli import output
+    from whyidle.launch import folder
+
+    home = folder.fresh("tune-") if found.patch and not name else None
+    if target := name or (home and str(home / "fix.patch")):
+        output.write(target, found.patch)
+        return Path(target).resolve()
+    return None
+
+
+def _next_step(found: Outcome, saved: Path | None) -> str:
+    from whyidle.cli.output import short_path
+    from whyidle.tune.patch import root_for
+
+    if not found.files or saved is None:
+        return ""
+    root = root_for(list(found.files))
+    # Inside a repository, git takes a plain diff's paths from the current folder.
+    where = "" if root == Path.cwd().resolve() else f" -C {shlex.quote(str(root))}"
+    name = shlex.quote(str(saved)) if where else short_path(saved)
+    return (
+        f"Applied. To undo: git{where} apply -R {name}"
+        if found.tuning.applied
+        else f"To apply: git{where} apply {name}"
+    )

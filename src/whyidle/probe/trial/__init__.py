@@ -1,0 +1,95 @@
+"""What a trial of `tune` records besides the diagnosis: its pace, and digests of its results at fixed steps."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .. import frames
+from ..adapters import install_adapter
+from ..clock import OWN
+from . import seeds, state
+from .sources import Sources
+
+if TYPE_CHECKING:
+    from ..recorder import Recorder
+
+RECORD_PREFIX = "trial."
+END = -1  # the mark of a job that ran to its end
+# An eager step is marked before its update and a compiled one after it, so a reference also keeps the neighbours.
+SLACK_STEPS = 2
+MARKS = frozenset(factor << power for factor in (1, 3) for power in range(32))
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
+_MOST_CONFIGS = 50
+
+
+class Trial:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._sources = recorder, Sources(recorder, self._mark)
+        reach = SLACK_STEPS if recorder.options.reference else 0
+        self._due = {mark + offset for mark in MARKS for offset in range(-reach, reach + 1)}
+        self._configs: list[str] = []
+        self.begin_training()
+        for module, hook in self._sources.hooks.items():
+            recorder.watcher.after(module, partial(install_adapter, recorder, hook))
+        if recorder.options.seeded:
+            seeds.install(recorder.watcher)
+        if recorder.options.reference:  # an audit hook cannot be removed, and this trial's pace does not count
+            sys.addaudithook(self._note_config)
+
+    def begin_training(self) -> None:
+        self._pace: list[tuple[int, int]] = []  # steps done, and the time without our own
+        self._modules = state.user_files()  # at exit the main script no longer knows its file
+        self._marks: dict[int, dict[str, Any]] = {}
+
+    def on_step(self) -> None:
+        clock = self._recorder.clock
+        steps = self._sources.steps_done()
+        self._pace.append((steps, clock.last[2] - clock.totals[OWN]))
+        if steps in self._due:
+            self._mark()
+
+    def _mark(self, steps: int | None = None) -> None:
+        clock = self._recorder.clock
+        self._sources.wait_for_device()  # on the job's time: it is the job's own work that is waited for
+        previous = clock.enter(OWN)
+        try:
+            scopes = state.user_scopes()
+            mark = {"tensors": self._sources.digests(scopes), "counters": state.counters(scopes)}
+            self._marks[steps or self._sources.steps_done()] = mark
+        except Exception as error:  # without digests nothing is proven, and `tune` says so
+            self._recorder.facts["hook_error"] = f"digests: {type(error).__name__}: {error}"[:300]
+        finally:
+            clock.switch(previous)
+
+    def _note_config(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(args[0], (str, os.PathLike)) and len(self._configs) < _MOST_CONFIGS:
+            path = os.path.abspath(args[0])
+            if str(path).endswith(_CONFIG_SUFFIXES) and not frames.is_library_path(path) and path not in self._configs:
+                self._configs.append(path)
+
+    def save(self) -> None:
+        recorder = self._recorder
+        if len(self._pace) < 2:
+            return
+        if not recorder.deadline.has_passed:
+            self._mark(END)
+        record = {
+            "pace": self._pace,
+            "marks": self._marks,
+            "batches": self._sources.batches,
+            "keras": self._sources.keras,
+            "modules": self._modules + state.user_files(),
+            "configs": self._configs,
+            "folder": _STARTED_IN,
+        }
+        path = os.path.join(recorder.journal.folder, f"{RECORD_PREFIX}{os.getpid()}")
+        with open(f"{path}.partial", "w") as file:
+            json.dump(record, file)
+        os.replace(f"{path}.partial", f"{path}.json")
+
+
+_STARTED_IN = os.getcwd()

@@ -1,0 +1,181 @@
+"""Finds each framework's weights and batches."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any, Callable
+
+from .. import frames
+from ..clock import INPUT, KERAS, OWN
+from . import digests
+
+if TYPE_CHECKING:
+    from ..recorder import Recorder
+
+_FIRST_BATCHES = 4  # of a pass
+_FIRST_PASSES = 8
+_MOST_GROUPS = 12
+_LONGEST_TREE = 2000  # a longer list is data
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+
+
+class Sources:
+    def __init__(self, recorder: Recorder, mark: Callable[[], None]) -> None:
+        self._recorder, self._mark = recorder, mark
+        self._weights: dict[int, Any] = {}
+        self._model: Any = None  # of Keras's `fit`
+        self._passes = 0
+        self._fetched: dict[int, list[int]] = {}  # by iterator: its pass, and its batches so far
+        self.batches: dict[str, int] = {}
+        self.keras: dict[str, Any] = {}
+        self.hooks: dict[str, Callable[[Recorder, Any], object]] = {
+            "torch": self._hook_torch,
+            "tensorflow": self._hook_tensorflow,
+            "keras": self._hook_keras,
+            "tf_keras": self._hook_keras,
+        }
+
+    def steps_done(self) -> int:
+        clock = self._recorder.clock
+        if clock.source == KERAS and self.keras.get("steps_per_execution", 1) > 1:
+            return int(self._model.optimizer.iterations.numpy())
+        return clock.steps
+
+    def wait_for_device(self) -> None:
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        elif self._recorder.framework == "jax":
+            for array in sys.modules["jax"].live_arrays():
+                array.block_until_ready()
+        elif self._recorder.framework == "tensorflow" and self._recorder.facts.get("job", {}).get("uses_gpu"):
+            sys.modules["tensorflow"].test.experimental.sync_devices()
+
+    def digests(self, scopes: dict[str, Any]) -> dict[str, Any]:
+        if self._model is not None:
+            lent = getattr(self._model, "_jax_state", None) or {}  # on JAX, `fit` holds the weights apart
+            groups = {"weights": list(lent.get("trainable_variables") or self._model.trainable_weights)}
+        elif self._recorder.framework == "jax":
+            groups = _jax_arrays(scopes)
+        else:
+            groups = {"weights": list(self._weights.values()) or _torch_leaves(scopes)}
+        return {name: digests.of_weights(tensors) for name, tensors in groups.items() if tensors}
+
+    def _keep(self, tensors: Any) -> None:
+        self._weights.update((id(tensor), tensor) for tensor in tensors)
+
+    def _hook_torch(self, recorder: Recorder, torch: Any) -> None:
+        def after_group(_: Any, args: tuple[Any, ...], *__: Any) -> None:
+            self._keep(tensor for group in args[0].param_groups for tensor in group["params"])
+
+        wrap = recorder.patches.wrap
+        wrap(torch, "optim.Optimizer.add_param_group", lambda *_: True, after_group)
+        wrap(torch, "utils.data.DataLoader.__iter__", lambda *_: True, self._after_pass)
+        wrap(torch, "utils.data.dataloader._BaseDataLoaderIter.__next__", self._before_fetch, self._after_fetch)
+
+    def _hook_tensorflow(self, recorder: Recorder, tf: Any) -> None:
+        def before_gradient(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            sources = tf.nest.flatten(args[2] if len(args) > 2 else kwargs.get("sources"))
+            self._keep(source for source in sources if hasattr(source, "assign"))
+
+        def after_pass(*outcome: Any) -> None:
+            if tf.executing_eagerly():
+                self._after_pass(*outcome)
+
+        def before_fetch(*call: Any) -> Any:
+            return self._before_fetch(*call) if tf.executing_eagerly() else None
+
+        wrap = recorder.patches.wrap
+        wrap(tf, "GradientTape.gradient", before_gradient)
+        wrap(tf, "data.Dataset.__iter__", lambda *_: True, after_pass)
+        iterators = sys.modules.get("tensorflow.python.data.ops.iterator_ops")
+        wrap(iterators, "OwnedIterator.__next__", before_fetch, self._after_fetch)
+
+    def _after_pass(self, _: Any, args: Any, iterator: Any, error: object) -> None:
+        self._fetched.pop(id(iterator), None)
+        if error is None and self._passes < _FIRST_PASSES and self._recorder.owns_thread():
+            self._passes += 1
+            self._fetched[id(iterator)] = [self._passes, 0]
+
+    def _before_fetch(self, args: tuple[Any, ...], _: Any) -> list[int] | None:
+        place = self._fetched.get(id(args[0]))
+        if place is None or self._recorder.clock.state >= INPUT:
+            return None
+        place[1] += 1
+        return place if place[1] <= _FIRST_BATCHES or place[1].bit_length() > (place[1] - 1).bit_length() else None
+
+    def _after_fetch(self, place: list[int], args: Any, batch: Any, error: object) -> None:
+        if error is None:
+            previous = self._recorder.clock.enter(OWN)
+            self.batches[f"batch {place[1]} of pass {place[0]}"] = digests.of_batch(batch)
+            self._recorder.clock.switch(previous)
+
+    def _hook_keras(self, recorder: Recorder, keras: Any) -> None:
+        def on_train_begin(args: tuple[Any, ...], _: Any) -> None:
+            self._model = model = args[0].model
+            several = getattr(model, "steps_per_execution", None) or 1
+            self.keras.update(
+                steps_per_execution=int(several) if keras.backend.backend() == "tensorflow" else 1,
+                watches_batches=any(_watches_batches(callback, keras) for callback in args[0].callbacks),
+            )
+
+        def on_epoch_end(args: tuple[Any, ...], _: Any) -> None:
+            if args[1] & (args[1] + 1) == 0:  # steps that run several at a time line up only here
+                self._mark()
+
+        def on_fit(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            data = args[1] if len(args) > 1 else kwargs.get("x")
+            if hasattr(data, "shape") or isinstance(data, (list, tuple, dict)):
+                self.keras["batch_size"] = int((args[3] if len(args) > 3 else kwargs.get("batch_size")) or 32)
+
+        def on_compile(*_: Any) -> None:
+            self.keras["compile_site"] = frames.user_site()
+
+        wrap = recorder.patches.wrap
+        wrap(keras, "callbacks.CallbackList.on_train_begin", on_train_begin)
+        wrap(keras, "callbacks.CallbackList.on_epoch_end", on_epoch_end)
+        wrap(keras, "Model.fit", on_fit)
+        wrap(keras, "Model.compile", on_compile)
+
+
+def _watches_batches(callback: Any, keras: Any) -> bool:
+    """Whether it would be called less often if several steps ran at a time."""
+    builtin = keras.callbacks
+    if type(callback) is builtin.ProgbarLogger or getattr(callback, "save_freq", None) == "epoch":
+        return False
+    hooks = (getattr(callback, name) for name in _BATCH_HOOKS)
+    return any(
+        getattr(hook, "__func__", hook) is not getattr(builtin.Callback, name)
+        for name, hook in zip(_BATCH_HOOKS, hooks)
+    )
+
+
+def _jax_arrays(scopes: dict[str, Any]) -> dict[str, list[Any]]:
+    """JAX keeps no list of weights, so every variable that holds arrays is compared."""
+    jax = sys.modules["jax"]
+    groups = {}
+    for name, value in scopes.items():
+        if type(value) in (list, tuple, dict) and len(value) > _LONGEST_TREE:
+            continue
+        arrays = [
+            leaf
+            for leaf in jax.tree_util.tree_leaves(value)
+            if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) and not leaf.is_deleted()
+            if jax.numpy.issubdtype(leaf.dtype, jax.numpy.floating) and leaf.is_fully_addressable
+        ]
+        if arrays:
+            groups[name] = arrays
+    return dict(sorted(groups.items(), key=lambda group: -sum(array.size for array in group[1]))[:_MOST_GROUPS])
+
+
+def _torch_leaves(scopes: dict[str, Any]) -> list[Any]:
+    """For a loop that updates its weights by hand."""
+    torch = sys.modules.get("torch")
+    found: list[Any] = []
+    for value in scopes.values() if torch else ():
+        for each in value if type(value) in (list, tuple) else [value]:
+            if torch and isinstance(each, torch.nn.Module):
+                found += each.parameters()
+            elif torch and isinstance(each, torch.Tensor) and each.requires_grad and each.is_leaf:
+                found.append(each)
+    return found

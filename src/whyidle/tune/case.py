@@ -1,0 +1,125 @@
+"""What a fix is worked out from: one diagnosis of the job, and the user's code that it points into."""
+
+from __future__ import annotations
+
+import difflib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from whyidle.ledger.source import callee
+from whyidle.model.finding import Finding
+from whyidle.model.recording import Facts, Frame, Recording, Site
+from whyidle.tune import edits
+from whyidle.tune.change import Change
+from whyidle.tune.origin import Origin, Tracer
+from whyidle.tune.project import Place, Project
+from whyidle.tune.trial import Trial
+
+_WAITING_CPU_SHARE = 0.6
+_HUGGING_FACE_SETTINGS = ("TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig", "DPOConfig", "GRPOConfig")
+
+
+@dataclass(eq=False)
+class Case:
+    trial: Trial
+    project: Project
+    command: list[str]  # the user's own
+    refusals: list[str] = field(default_factory=list)  # fixes that were seen to be unsafe without a trial
+
+    @property
+    def recording(self) -> Recording:
+        """Of the rank that waits longest for data, since the others wait for it."""
+        return max(self.trial.recordings, key=lambda each: each.feed.wait_ns if each.feed else 0)
+
+    @property
+    def facts(self) -> Facts:
+        return self.recording.facts
+
+    @property
+    def framework(self) -> str | None:
+        return self.facts.job.framework
+
+    @property
+    def main(self) -> Place | None:
+        return next(iter(self.project.modules.values()), None)
+
+    @property
+    def cores(self) -> int:
+        """For one rank."""
+        return max(int((self.facts.machine.usable_cores or 1) / len(self.trial.recordings)), 1)
+
+    @property
+    def mostly_waits(self) -> bool:
+        """For storage or the network, so that more loaders than cores still help."""
+        return self.facts.usage.cpu_ns < _WAITING_CPU_SHARE * self.facts.usage.wall_ns
+
+    @property
+    def steps_per_pass(self) -> int | None:
+        """None unless the trial saw a second pass over the data."""
+        begun = self.facts.epochs.steps
+        return min((step for step in begun if step > 1), default=None)
+
+    @property
+    def trainer_settings(self) -> list[Place]:
+        """Hugging Face's Trainer makes the loader and saves, so its arguments are what can be changed."""
+        return self.project.calls(*_HUGGING_FACE_SETTINGS)
+
+    def finding(self, *rules: str) -> Finding | None:
+        report = self.trial.report
+        return next((each for each in (report.findings if report else ()) if each.rule in rules), None)
+
+    def line(self, site: Site) -> tuple[Path, int] | None:
+        """A line of the patched job, in the user's own file. Added lines have none."""
+        if site is None:
+            return None
+        path, line = Path(self.trial.record.folder, site[0]).resolve(), site[1] - 1
+        if path not in self.trial.job.files:
+            return path, line + 1
+        texts = (self.project.originals[path].splitlines(), self.trial.job.files[path].splitlines())
+        for _, start, end, new_start, new_end in difflib.SequenceMatcher(None, *texts, autojunk=False).get_opcodes():
+            if new_start <= line < new_end and end > start:
+                from_end = end - (new_end - line)  # what was added to a changed statement usually comes before it
+                return path, max(from_end, start) + 1
+        return None
+
+    def statement(self, site: Site) -> Place | None:
+        found = self.line(site)
+        return self.project.statement(*found) if found else None
+
+    def call(self, site: Site, *names: str) -> Place | None:
+        found, statement = self.line(site), self.statement(site)
+        calls = statement.calls(*names) if statement else []
+        return min(calls, key=lambda each: abs(each.line - found[1]), default=None) if found else None
+
+    def sampled_frames(self, wanted: Callable[[Frame], bool]) -> Iterator[tuple[Frame, Frame | None, float]]:
+        """One frame for each function, with its caller and its share of the time; the busiest first."""
+        spent: Counter[tuple[str, str]] = Counter()
+        seen: dict[tuple[str, str], tuple[Frame, Frame | None]] = {}
+        samples = self.recording.samples
+        for sample in samples:
+            own = [frame for frame in sample.stack if isinstance(frame, Frame)]
+            for caller, frame in zip([None, *own], own):
+                if wanted(frame):
+                    spent[frame.file, frame.function] += sample.ns
+                    seen.setdefault((frame.file, frame.function), (frame, caller))
+        total = sum(sample.ns for sample in samples if sample.state != "helper") or 1
+        return ((*seen[key], ns / total) for key, ns in spent.most_common())
+
+    def origin(self, value: Place | None, current: object) -> Origin | None:
+        return Tracer(self.project, self.command, current).trace(value)
+
+    def setting(
+        self, kind: str, call: Place, name: str, current: object, value: object, position: int | None = None
+    ) -> Change:
+        """Give one argument of a call another value, at the place where its present one comes from."""
+        argument = call.argument(name, position)
+        origin = self.origin(argument, current)
+        if argument is None and any(each.arg is None for each in getattr(call.node, "keywords", ())):
+            origin = Tracer(self.project, self.command, current).named(name)  # it may be among the **settings
+        summary = f"{callee(call.node)}({name}={value!r})" + f", from {current!r}" * (argument is not None)
+        if origin:
+            return Change(kind, summary, call, [origin.edit(value)], origin.setting.format(value), shown=origin.place)
+        edit = edits.replace(argument, repr(value)) if argument else edits.keyword(call, name, repr(value))
+        return Change(kind, summary, call, [edit])

@@ -1,0 +1,95 @@
+"""A change to the job, and the job that a set of changes makes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from whyidle.tune import rewrite
+from whyidle.tune.project import Place, Project
+from whyidle.tune.rewrite import CodeEdit
+
+
+class TextEdit(NamedTuple):
+    """Of a config file or a shell script."""
+
+    file: Path
+    start: int
+    end: int
+    text: bytes
+
+
+class WordEdit(NamedTuple):
+    """Of the command line."""
+
+    position: int
+    word: str
+
+
+class VariableEdit(NamedTuple):
+    name: str
+    value: str
+
+
+Edit = CodeEdit | TextEdit | WordEdit | VariableEdit
+
+
+@dataclass(eq=False)
+class Change:
+    kind: str
+    summary: str
+    place: Place | None
+    edits: Sequence[Edit]
+    setting: str = ""  # the flag, variable or config key that holds the value
+    caveat: str = ""
+    allow: str | None = None  # the permission that it needs, since it alters results or what is saved
+    traces: bool = False  # Python in the step stops running at each call
+    reorders: bool = False  # random draws in the loading code may come out differently
+    proof_steps: int = 0  # it can go wrong only from a later epoch on, so results must be compared this far
+    batch_size: int | None = None
+    shown: Place | None = None  # where the edit is, if not at `place`
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Changes with one key are values of one setting."""
+        return self.kind, self.place and self.place.node
+
+    @property
+    def alters_results(self) -> bool:
+        return self.allow not in (None, "checkpoint-rate")
+
+
+Candidate = list[Change]
+Ladder = list[Candidate]  # ever bolder values, tried for as long as they gain
+Fix = list[Ladder]  # ways to the same end, tried until one pays
+
+
+def merged(kept: Iterable[Change], added: Candidate) -> list[Change]:
+    return list({change.key: change for change in (*kept, *added)}.values())
+
+
+class Job(NamedTuple):
+    command: list[str]
+    variables: dict[str, str]
+    files: dict[Path, bytes]  # those that differ from the user's
+
+
+def job_with(changes: Iterable[Change], project: Project, command: list[str]) -> Job:
+    """Raises `rewrite.Unpatchable`."""
+    edits = [edit for change in changes for edit in change.edits]
+    words = {edit.position: edit.word for edit in edits if isinstance(edit, WordEdit)}
+    code = [edit for edit in edits if isinstance(edit, CodeEdit)]
+    files = {
+        path: rewrite.applied(project.originals[path], [edit for edit in code if edit.place.file == path])
+        for path in dict.fromkeys(edit.place.file for edit in code)
+    }
+    for edit in sorted({edit for edit in edits if isinstance(edit, TextEdit)}, reverse=True):
+        content = files.get(edit.file, project.originals[edit.file])
+        files[edit.file] = content[: edit.start] + edit.text + content[edit.end :]
+    return Job(
+        [words.get(position, word) for position, word in enumerate(command)],
+        {edit.name: edit.value for edit in edits if isinstance(edit, VariableEdit)},
+        {path: content for path, content in files.items() if content != project.originals[path]},
+    )

@@ -1,0 +1,124 @@
+"""Tells whether code may run once instead of at each call: under `tf.function`, `jax.jit` or a cache.
+
+A trial sees only the first steps, and a learning rate that is lowered in the thirtieth epoch would be frozen unseen.
+So this errs on the side of refusing.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from whyidle.ledger.source import callee, root_name
+from whyidle.tune.project import FUNCTIONS, Place, Project
+
+_CHANGING = re.compile(r"(random|numpy\.random|time|datetime|uuid|secrets|logging|wandb|mlflow)\b")
+_DRAWS = re.compile(r"rand\w*|normal|uniform|choice|integers|shuffle|permutation|sample|bernoulli|multinomial")
+_CONSUMING = ("next", "pop", "popleft", "send", "readline", "get_next", "input")
+# Calls that are made for an effect which the framework records in its graph.
+_RECORDED = re.compile(r"apply(_gradients)?|minimize|assign\w*|scatter_\w+|update_state|watch|reset_states?|add_loss")
+_GRAPH_PACKAGES = ("tensorflow", "keras", "tf_keras", "jax", "optax", "flax")
+_CONSTRUCTORS = ("__init__", "__post_init__", "build", "setup")
+_MUTATORS = ("append", "extend", "update", "add", "pop", "clear", "insert", "setdefault", "remove")
+_IMPLICIT = ("call", "__call__")
+
+
+def first_effect(project: Project, code: list[Place], passed: set[str], traced: bool) -> str | None:
+    """In words. `passed` names the variables that the code gets afresh at each call."""
+    pending = [(code, passed)]
+    if traced:  # any model or layer of the user's may be called
+        pending += [([each], set()) for name in _IMPLICIT for each in project.functions(name) if _is_layer(each)]
+    seen = {place.node for places, _ in pending for place in places}
+    for places, own in pending:
+        nodes = [inner for place in places for inner in place.walk()]
+        made = {each.node.id for each in nodes if isinstance(each.node, ast.Name) and _is_stored(each.node)}
+        given = own | {each.node.arg for each in nodes if isinstance(each.node, ast.arg)}
+        for place in nodes:
+            for what in _effects(project, place, made - given, made | given, traced):
+                return f"{place.file.name}:{place.line} {what}"
+            for function in _reached(project, place):
+                if function.node not in seen:
+                    seen.add(function.node)
+                    pending.append(([function], set()))
+    return None
+
+
+def _is_layer(method: Place) -> bool:
+    owner = next(method.script.ancestors(method.node))
+    return isinstance(owner, ast.ClassDef) and bool(owner.bases)
+
+
+def _is_stored(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del))
+
+
+def _reached(project: Project, place: Place) -> list[Place]:
+    node = place.node
+    if isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and not _from_graph_package(place, node)):
+        name = node.id if isinstance(node, ast.Name) else node.attr
+        return [] if name in _CONSTRUCTORS else project.functions(name)
+    return []
+
+
+def _from_graph_package(place: Place, node: ast.AST) -> bool:
+    return place.script.dotted(node).partition(".")[0] in _GRAPH_PACKAGES
+
+
+def _effects(project: Project, place: Place, made: set[str], own: set[str], traced: bool) -> Iterator[str]:
+    node = place.node
+    if isinstance(node, (ast.Global, ast.Nonlocal)):
+        yield f"assigns to {node.names[0]}"
+    elif isinstance(node, (ast.Yield, ast.YieldFrom)):
+        yield "yields"
+    elif isinstance(node, (ast.Attribute, ast.Subscript)) and _is_stored(node) and root_name(node) not in made:
+        yield f"assigns to {place.code}"
+    elif isinstance(node, ast.Name) and node.id not in own and _varies(place, node.id):
+        yield f"reads {node.id}, which changes as the job runs"
+    elif isinstance(node, ast.Attribute) and not _is_stored(node) and _attribute_varies(project, node.attr):
+        yield f"reads {place.code}, which changes as the job runs"
+    elif isinstance(node, ast.Call) and not (traced and _from_graph_package(place, node.func)):
+        name, shown = callee(node), f"calls {place.at(node.func).code}()"
+        local = root_name(node.func) in made and isinstance(node.func, ast.Attribute)
+        if (
+            _CHANGING.match(place.script.dotted(node.func))
+            or _DRAWS.fullmatch(name)
+            or (name in _CONSUMING and not local)
+        ):
+            yield f"{shown}, whose result changes"
+        elif isinstance(next(place.script.ancestors(node)), ast.Expr) and not local and not project.functions(name):
+            is_metric = re.search(r"metric|loss|acc|mean", name, re.IGNORECASE)
+            if not (traced and (_RECORDED.fullmatch(name) or is_metric)):
+                yield f"{shown} for its effect"
+
+
+def _varies(place: Place, name: str) -> bool:
+    """Whether a variable from an outer scope is rebound in a loop or under `global`, or changed in place."""
+    outer = {place.script.tree, *(each for each in place.script.ancestors(place.node) if isinstance(each, FUNCTIONS))}
+    for each in place.at(place.script.tree).walk():
+        node = each.node
+        if isinstance(node, (ast.Global, ast.Nonlocal)) and name in node.names:
+            return True
+        rebinds = isinstance(node, ast.Name) and node.id == name and _is_stored(node)
+        if rebinds and each.script.scope(node) in outer and each.loops and not _in_comprehension(each):
+            return True
+        fills = isinstance(node, ast.Subscript) and _is_stored(node)
+        if (fills or callee(node) in _MUTATORS) and root_name(node) == name and _runs_in_training(each):
+            return True
+    return False
+
+
+def _in_comprehension(place: Place) -> bool:
+    return any(isinstance(each, ast.comprehension) for each in place.script.ancestors(place.node))
+
+
+def _runs_in_training(place: Place) -> bool:
+    """Filling a list in a loop is how models are built too, so that alone does not count."""
+    if callee(place.node) in ("append", "add", "extend"):
+        return False
+    function = place.function
+    return bool(place.loops or function) and getattr(function and function.node, "name", "") not in _CONSTRUCTORS
+
+
+def _attribute_varies(project: Project, name: str) -> bool:
+    return any(_is_stored(each.node) and _runs_in_training(each) for each in project.attributes(name))

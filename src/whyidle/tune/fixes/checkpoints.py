@@ -1,0 +1,80 @@
+"""Saves less often."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from whyidle.tune import edits
+from whyidle.tune.case import Case
+from whyidle.tune.change import Change, Fix
+from whyidle.tune.project import Place, only
+
+_TARGET_SHARE = 0.01
+_INTERVALS = ("save_freq", "save_steps", "every_n_train_steps", "save_interval_steps", "every_n_epochs")
+_DEEPEST = 3
+
+
+def propose(case: Case) -> Iterator[Fix]:
+    finding, saves = case.finding("blocking-checkpoint"), case.recording.events("checkpoint")
+    if not finding or not finding.share or not saves:
+        return
+    rarer = finding.share / max(1 - finding.share, 0.01) / _TARGET_SHARE
+    every = max(round(case.trial.steps / max(saves[0].count, 1)), 1)
+    caveat = "A crash now loses more work, and a short run may end without a save."
+    changes = [*_guards(case, case.statement(saves[0].site), every, rarer), *_arguments(case, every, rarer)]
+    yield [[[replace(change, caveat=caveat, allow="checkpoint-rate")]] for change in changes]
+
+
+def _rounded(interval: float) -> int:
+    return max(int(float(f"{interval:.1g}")), 2)
+
+
+def _interval(case: Case, value: Place, every: int) -> int | None:
+    """The trial gives it only roughly, and not at all in epochs."""
+    if isinstance(value.node, ast.Constant):
+        return value.node.value if isinstance(value.node.value, int) else None
+    guesses = sorted(range(1, 2 * every + 2), key=lambda guess: abs(guess - every))[:12]
+    return next((guess for guess in (*guesses, 1, 2, 5, 10) if case.origin(value, guess)), None)
+
+
+def _arguments(case: Case, every: int, rarer: float) -> Iterator[Change]:
+    for name in _INTERVALS:
+        for call in case.project.find(lambda node: isinstance(node, ast.Call)):
+            if (value := call.argument(name)) and (now := _interval(case, value, every)):
+                yield case.setting("checkpoint-rate", call, name, now, _rounded(now * rarer))
+
+
+def _guards(case: Case, save: Place | None, every: int, rarer: float) -> Iterator[Change]:
+    """The `step % n` that the save is under, in its own function or a caller's."""
+    for _ in range(_DEEPEST):
+        if save is None:
+            return
+        tests = [each.test for each in save.script.ancestors(save.node) if isinstance(each, ast.If)]
+        for node in (node for test in tests for node in ast.walk(test)):
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
+                value = save.at(node.right)
+                now = _interval(case, value, every)
+                origin, wanted = case.origin(value, now), _rounded((now or every) * rarer)
+                edit = origin.edit(wanted) if origin else edits.replace(value, str(wanted))
+                summary = f"Save when {save.at(node.left).code} % {wanted}, not % {now or value.code}"
+                setting = origin.setting.format(wanted) if origin else ""
+                yield Change("checkpoint-rate", summary, value, [edit], setting, shown=origin and origin.place)
+                return
+        if save.loops:
+            if counter := _counter(save.loops[0]):
+                condition = f"{counter} % {_rounded(rarer)} == 0"
+                yield Change("checkpoint-rate", f"Save only if {condition}", save, [edits.guard(save, condition)])
+            return
+        call = save.function and only(case.project.calls(getattr(save.function.node, "name", "")))
+        save = call.statement if call else None
+
+
+def _counter(loop: Place) -> str | None:
+    if not isinstance(loop.node, ast.For):
+        return None
+    source, target = loop.at(loop.node.iter).code, loop.node.target
+    if "enumerate(" in source and isinstance(target, ast.Tuple):
+        return getattr(target.elts[0], "id", None)
+    return getattr(target, "id", None) if "range(" in source else None

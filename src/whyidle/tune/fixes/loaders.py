@@ -1,0 +1,110 @@
+"""Workers, prefetching and persistence for a DataLoader, Hugging Face's Trainer and Keras's `PyDataset`."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from whyidle.ledger.source import binds, own_nodes, reads
+from whyidle.model.recording import Feed
+from whyidle.tune import edits
+from whyidle.tune.case import Case
+from whyidle.tune.change import Change, Fix
+from whyidle.tune.project import Place, only
+
+_FIRST_WAITING_WORKERS = 8
+_MOST_WAITING_WORKERS = 32
+_DEEP_PREFETCH = 8
+_KEPT_ALIVE = "The workers keep their copy of the data set, so changes made to it between epochs no longer reach them."
+
+
+def worker_counts(case: Case, now: int) -> list[int]:
+    """From enough to keep up, doubling. Past the cores, the trials show whether loading waits or computes."""
+    finding = case.finding("input-starved", "straggler")
+    share = min((finding and finding.share) or 0.5, 0.98) if len(case.trial.recordings) < 2 else 0.9
+    needed = 2 ** math.ceil(math.log2(max(now, 1) / (1 - share)))
+    first = max(min(needed, max(_FIRST_WAITING_WORKERS, case.cores) if case.mostly_waits else case.cores), 2 * now, 2)
+    most = max(_MOST_WAITING_WORKERS, 2 * case.cores)
+    return [first << doubling for doubling in range(4) if first << doubling <= most]
+
+
+def loader_calls(case: Case, feed: Feed) -> tuple[list[Place], str]:
+    """The calls that set the loader up, and the prefix of their arguments' names."""
+    if call := case.call(feed.site, "DataLoader"):
+        return [call], ""
+    statement, made = case.statement(feed.site), case.project.calls("DataLoader")
+    if case.trainer_settings:
+        return case.trainer_settings, "dataloader_"
+    named = reads(own_nodes(statement.node)) if statement else set()  # a library has rebuilt it from the user's
+    passed = [each for each in made if binds(each.statement.node) & named]
+    subclassed = [each for each in (statement.calls() if statement else ()) if "Loader" in each.code.partition("(")[0]]
+    return passed or subclassed[-1:] or made, ""
+
+
+def _persistence(case: Case, feed: Feed) -> list[Change]:
+    calls, prefix = loader_calls(case, feed)
+    steps = case.steps_per_pass
+    if feed.persistent or not steps:
+        return []
+    changes = [case.setting("persistent-workers", call, f"{prefix}persistent_workers", False, True) for call in calls]
+    return [replace(each, caveat=_KEPT_ALIVE, reorders=not feed.iterable, proof_steps=steps + 1) for each in changes]
+
+
+def for_data_loader(case: Case) -> Iterator[Fix]:
+    feed = case.recording.feed
+    if feed is None or feed.kind != "DataLoader":
+        return
+    calls, prefix = loader_calls(case, feed)
+    if not calls:
+        return
+    ladder = [
+        [
+            replace(
+                case.setting("workers", call, f"{prefix}num_workers", feed.workers, count), reorders=not feed.iterable
+            )
+            for call in calls
+        ]
+        for count in worker_counts(case, feed.workers)
+    ]
+    persistence = _persistence(case, feed)
+    yield [[rung + persistence for rung in ladder], ladder] if persistence else [ladder]
+    if feed.workers:  # a deeper queue evens out batches that are slow only now and then
+        yield [[[case.setting("prefetch", call, f"{prefix}prefetch_factor", 2, _DEEP_PREFETCH) for call in calls]]]
+
+
+def for_respawning(case: Case) -> Iterator[Fix]:
+    for feed in sorted(case.facts.feeds, key=lambda feed: -feed.restart_ns):
+        if feed.workers and feed.passes and (persistence := _persistence(case, feed)):
+            yield [[persistence]]
+
+
+def for_py_dataset(case: Case) -> Iterator[Fix]:
+    dataset = case.facts.keras and case.facts.keras.py_dataset
+    owner = dataset and only(
+        case.project.find(lambda node: isinstance(node, ast.ClassDef) and node.name == dataset.name)
+    )
+    if not dataset or not owner:
+        return
+    counts = worker_counts(case, dataset.workers if dataset.workers > 1 else 0)
+    kinds = [False] if case.mostly_waits or dataset.processes else [False, True]
+    yield [[_py_dataset(case, owner, dataset.workers, count, processes) for count in counts] for processes in kinds]
+
+
+def _py_dataset(case: Case, owner: Place, now: int, count: int, processes: bool) -> list[Change]:
+    made = case.project.calls(owner.node.name)
+    constructor = next((each for each in owner.node.body if getattr(each, "name", "") == "__init__"), None)
+    inherited = [each for each in case.project.calls("__init__") if each.script.scope(each.node) is constructor]
+    if isinstance(constructor, ast.FunctionDef) and not (constructor.args.kwarg and inherited):
+        made = inherited
+    settings = [("workers", now, count), *[("use_multiprocessing", False, True)] * processes]
+    if made:
+        changes = [case.setting(name, call, name, old, new) for call in made for name, old, new in settings]
+    elif isinstance(constructor, ast.FunctionDef):
+        code = f"super().__init__({', '.join(f'{name}={new}' for name, _, new in settings)})"
+        first = constructor.body[1 if ast.get_docstring(constructor) and len(constructor.body) > 1 else 0]
+        changes = [Change("workers", code, owner.at(constructor), [edits.before(owner.at(first), code)])]
+    else:
+        changes = []
+    return [replace(change, reorders=True) for change in changes]

@@ -1,0 +1,160 @@
+"""tf.data: parallel stages, a larger thread pool, maps over whole batches, `cache` and `prefetch`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from whyidle.model.recording import PipelineStage
+from whyidle.rules.feeds.tfdata import PYTHON_OPS, UNBATCHABLE
+from whyidle.tune import edits
+from whyidle.tune.case import Case
+from whyidle.tune.change import Candidate, Change, Fix
+from whyidle.tune.project import Place
+
+_WAITING_CALLS = (16, 32, 64)
+_CACHE_MEMORY_SHARE = 0.25
+_VARYING_OPS = re.compile("Random|Rng|Variable|Timestamp")
+_LISTED_OPS = 80  # the probe lists no more, so a list this long may hide a random one
+_REPEATABLE_STAGES = re.compile(
+    "(Parallel|Padded)?(Map|Batch|Interleave)|TensorSlice|Tensor|Range|TFRecord|TextLine|Filter|Take|Skip|Prefetch|Options"
+)
+_ALIASES = {"flatmap": ("flatmap", "generator"), "tensorslice": ("tensorslice", "listfile"), "options": ("withoption",)}
+# Among the edits of one call: `cache` sits next to its stage, and `prefetch` comes last.
+_CACHE, _POOL, _PREFETCH = 2, 3, 4
+
+
+class _Stage(NamedTuple):
+    facts: PipelineStage
+    call: Place
+
+    @property
+    def family(self) -> str:
+        return self.facts.kind.removeprefix("Parallel")
+
+    @property
+    def is_random(self) -> bool:
+        return any(_VARYING_OPS.search(op) and not op.startswith("Stateless") for op in self.facts.ops)
+
+
+def _located(case: Case, pipeline: list[PipelineStage]) -> list[_Stage]:
+    """The stages that the user's own calls made."""
+    found: list[_Stage] = []
+    for stage in pipeline:
+        statement, kind = case.statement(stage.site), stage.kind.removeprefix("Parallel").lower()
+        for call in statement.calls() if statement else ():
+            name = re.sub("_|^from|dataset|s$", "", getattr(getattr(call.node, "func", None), "attr", "").lower())
+            if name in _ALIASES.get(kind, (kind,)) and all(call.node is not each.call.node for each in found):
+                found.append(_Stage(stage, call))
+                break
+    return found
+
+
+def propose(case: Case) -> Iterator[Fix]:
+    feed = case.recording.feed
+    stages = _located(case, feed.stages) if feed and feed.kind == "tf.data" else []
+    if not feed or not stages or (case.facts.keras and case.facts.keras.py_dataset):
+        return
+    last = next((each for each in reversed(stages) if each.family != "Options"), stages[-1])
+    ending = [] if last.family == "Prefetch" else [_prefetch(stages[-1])]
+    working = [each for each in stages if each.family in ("Map", "Interleave")]
+    # With no cycle_length, the order of an interleave depends on its parallelism.
+    safe = [
+        each
+        for each in working
+        if not each.is_random and (each.family == "Map" or each.call.argument("cycle_length", 1))
+    ]
+    if not case.mostly_waits and (swaps := [swap for pair in pairwise(stages) if (swap := _batch_first(*pair))]):
+        yield [[[swap, *ending]] for swap in swaps]
+    if cache := _cache(case, feed.stages, stages):
+        yield [[[cache, *ending]]]
+    automatic = [_parallel(each) for each in safe if each.facts.parallel in (None, 1)]
+    waiting = [each for each in safe if each.family == "Map" and (case.mostly_waits or _reads(each))]
+    others = [change for change in automatic if all(change.place is not each.call for each in waiting)]
+    beyond = [
+        [*(_parallel(each, count) for each in waiting), *others, _pool(stages[-1], count), *ending]
+        for count in _WAITING_CALLS
+        if count > case.cores and waiting
+    ]
+    plain: list[list[Candidate]] = [[automatic + ending], *([[each, *ending]] for each in automatic), [ending]]
+    if case.mostly_waits:
+        yield [beyond, *plain]
+    else:
+        yield plain
+        yield [beyond]
+    for stage in working:
+        if stage not in safe and stage.facts.parallel is None:
+            yield [[[_parallel(stage)]]]
+
+
+def _reads(stage: _Stage) -> bool:
+    return bool({*PYTHON_OPS, "ReadFile"} & set(stage.facts.ops))
+
+
+def _parallel(stage: _Stage, count: int | None = None) -> Change:
+    tf, imports = edits.imported(stage.call, "tensorflow")
+    value = str(count or f"{tf}.data.AUTOTUNE")
+    given = stage.call.argument("num_parallel_calls", 1 if stage.family == "Map" else 3)
+    edit = edits.replace(given, value) if given else edits.keyword(stage.call, "num_parallel_calls", value)
+    summary = f"{stage.family.lower()}(num_parallel_calls={value})"
+    return Change("parallel-calls", summary, stage.call, [edit, *imports * (not count)], reorders=True)
+
+
+def _prefetch(last: _Stage) -> Change:
+    tf, imports = edits.imported(last.call, "tensorflow")
+    code = f".prefetch({tf}.data.AUTOTUNE)"
+    return Change(
+        "prefetch", f"End with {code}", last.call, [edits.replace(last.call, f"${code}", _PREFETCH), *imports]
+    )
+
+
+def _pool(last: _Stage, threads: int) -> Change:
+    tf, imports = edits.imported(last.call, "tensorflow")
+    name = edits.fresh_name(last.call, "options")
+    code = f"{name} = {tf}.data.Options()\n{name}.threading.private_threadpool_size = {threads}"
+    made = [edits.before(last.call.statement, code), edits.replace(last.call, f"$.with_options({name})", _POOL)]
+    return Change("thread-pool", f"Give tf.data {threads} threads, not one for each core", last.call, made + imports)
+
+
+def _batch_first(mapped: _Stage, batched: _Stage) -> Change | None:
+    if (mapped.family, batched.family) != ("Map", "Batch") or mapped.is_random:
+        return None
+    if any(map(UNBATCHABLE.search, mapped.facts.ops)):
+        return None
+
+    def arguments(stage: _Stage) -> str:
+        return ", ".join(stage.call.at(each).code for each in (*stage.call.node.args, *stage.call.node.keywords))
+
+    swapped = [
+        edits.retarget(mapped.call, "batch", arguments(batched)),
+        edits.retarget(batched.call, "map", arguments(mapped)),
+    ]
+    return Change("batch-first", "Batch first, and map whole batches", mapped.call, swapped)
+
+
+def _cache(case: Case, pipeline: list[PipelineStage], stages: list[_Stage]) -> Change | None:
+    """After the last map that is the same in every epoch. Python may be random unseen, so it needs proof."""
+    steps = case.steps_per_pass
+    if any(each.kind == "Cache" for each in pipeline) or not (steps or any(each.kind == "Repeat" for each in pipeline)):
+        return None
+    best = None
+    for stage in pipeline:
+        varies = any(map(_VARYING_OPS.search, stage.ops)) or len(stage.ops) >= _LISTED_OPS
+        if varies or not _REPEATABLE_STAGES.fullmatch(stage.kind) or (PYTHON_OPS & set(stage.ops) and not steps):
+            break
+        best = next((each for each in stages if each.facts is stage and each.family in ("Map", "Interleave")), best)
+    if best is None:
+        return None
+    feed = case.recording.feed
+    later = pipeline[next(index for index, each in enumerate(pipeline) if each is best.facts) + 1 :]
+    elements = ((feed and feed.shortest) or steps or 0) * max((each.batch_size or 1 for each in later), default=1)
+    if elements * (best.facts.element_bytes or 0) > _CACHE_MEMORY_SHARE * (case.facts.machine.memory_bytes or 0):
+        case.refusals.append(f"cache() after {best.call.file.name}:{best.call.line}: the data would not fit in memory.")
+        return None
+    edit = edits.replace(best.call, "$.cache()", _CACHE)
+    caveat = "The whole data set stays in memory. Take it out for one that does not fit."
+    return Change(
+        "cache", f"cache() after {best.family.lower()}", best.call, [edit], "", caveat, proof_steps=(steps or 0) + 1
+    )

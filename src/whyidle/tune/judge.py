@@ -1,0 +1,135 @@
+"""Decides whether a trial kept the job's results, and its memory within bounds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from whyidle.model import units
+from whyidle.report.tuning import Proof
+from whyidle.tune import proof
+from whyidle.tune.change import Change
+from whyidle.tune.proof import Comparison
+from whyidle.tune.trial import Trial
+
+_HOST_MEMORY_SHARE = 0.7
+_GPU_MEMORY_SHARE = 0.85  # later batches may be longer, and memory fragments
+_NO_MORE_MEMORY = 1.05
+_FEWEST_LARGE_STEPS = 24  # with fewer, a batch is a good part of the whole job
+_FAILURES = {
+    "crashed": "Its trial crashed",
+    "timeout": "Its trial hung",
+    "out-of-memory": "Its trial ran out of memory",
+    "no-steps": "Its trial ran too few steps to time",
+}
+
+
+@dataclass(eq=False)
+class Judge:
+    reference: Trial
+    allow: frozenset[str]
+    deterministic: bool | None = None
+    seeded: bool = False
+    noise: Comparison | None = None  # how a rerun differs, if it does
+
+    @property
+    def is_blind(self) -> bool:
+        return self.noise is not None and proof.is_blind(self.noise)
+
+    def comparison(self, trial: Trial) -> Comparison:
+        if self.is_blind:
+            return Comparison("unknown", "the job's own reruns differ")
+        return proof.compare(self.reference.record, trial.record, self.noise)
+
+    def objection(self, trial: Trial, changes: list[Change], added: list[Change]) -> str | None:
+        """Why the `added` changes cannot be handed over, if so."""
+        if trial.failure:
+            return _FAILURES[trial.failure] + (f": {trial.error.rstrip('.')}." if trial.error else ".")
+        if proof.is_finite(self.reference.record) and not proof.is_finite(trial.record):
+            return "The weights became infinite or NaN."
+        if (size := next((each.batch_size for each in added if each.batch_size), None)) and trial.batch_size != size:
+            return f"The job still ran with batches of {trial.batch_size}."
+        if size and trial.ended.how == "exited" and trial.steps < _FEWEST_LARGE_STEPS:
+            return f"The whole job would be only {trial.steps} steps."
+        return self._memory(trial) or self._results(trial, changes, added)
+
+    def _memory(self, trial: Trial) -> str | None:
+        def peaks(of: Trial) -> tuple[int, int]:
+            return of.ended.peak_memory_bytes, max(each.facts.job.gpu_peak_bytes or 0 for each in of.recordings)
+
+        facts = trial.recordings[0].facts
+        limits = (facts.machine.memory_bytes, _HOST_MEMORY_SHARE), (facts.job.gpu_total_bytes, _GPU_MEMORY_SHARE)
+        for peak, before, (total, share) in zip(peaks(trial), peaks(self.reference), limits):
+            if total and peak > max(share * total, _NO_MORE_MEMORY * before):
+                return f"It leaves too little headroom: {units.size(peak)} of {units.size(total)}."
+        return None
+
+    def _results(self, trial: Trial, changes: list[Change], added: list[Change]) -> str | None:
+        compared = self.comparison(trial)
+        if trial.row:
+            trial.row.results, trial.row.detail = compared.outcome, compared.detail or None
+        if any(change.alters_results for change in changes):
+            return None
+        if any(each.traces for each in added) and (name := proof.stalled_counter(self.reference.record, trial.record)):
+            return f"It swallows a Python side effect: {name} no longer changes."
+        if compared.outcome == "same":
+            needed = max(change.proof_steps for change in changes)
+            proven = compared.steps >= needed or compared.to_the_end
+            return None if proven else "It matters from the second epoch, which could not be compared. Raise --budget."
+        if compared.outcome == "unknown":
+            return (
+                "It could repeat or freeze data, and results cannot be compared."
+                if any(map(_is_risky, added))
+                else None
+            )
+        permission = "randomness" if any(each.reorders for each in added) else None
+        if compared.outcome == "drifts" and all(each.traces or each.kind == "threads" for each in added):
+            permission = "compile"
+        if permission in self.allow:
+            for change in added:
+                change.allow, change.caveat = permission, f"Results change: {compared.detail}. {_MEANS[permission]}"
+            return None
+        hint = f" {_MEANS[permission]} --allow {permission} accepts that." if permission else ""
+        return f"It changes results: {compared.detail}.{hint}"
+
+    def proof(self, trials: list[Trial], changes: list[Change]) -> Proof:
+        """Of the runs of the final job, the one that was compared furthest; or one that differs."""
+        result = Proof(deterministic=self.deterministic, seeded=self.seeded)
+        sentences = [self._determinism()]
+        if changes:
+            compared = max(map(self.comparison, trials), key=lambda each: (each.outcome != "same", each.steps))
+            result.results = "differs" if compared.outcome == "drifts" else compared.outcome
+            result.steps, result.batches = compared.steps, compared.batches
+            reach = f"all {compared.steps:,} steps" if compared.to_the_end else units.counted(compared.steps, "step")
+            batches = f", and {units.counted(compared.batches, 'sampled batch is', 'sampled batches are')} identical"
+            closeness = "as closely as its own reruns do" if self.noise else "to a millionth"
+            sentences += {
+                "same": [
+                    f"Results are kept: after {reach} the weights agree {closeness}{batches * bool(compared.batches)}."
+                ],
+                "differs": [f"Results change, as you allowed: {compared.detail}."],
+                "unknown": [f"That results are kept is not proven: {compared.detail}."],
+            }[result.results]
+        result.summary = " ".join(filter(None, sentences))
+        return result
+
+    def _determinism(self) -> str:
+        if self.deterministic is not False:
+            return ""
+        if self.seeded and self.noise is None:
+            return "The job is not deterministic: it lacks a seed. Trials were given one, so that they can be compared."
+        return "The job is not deterministic: two runs of it, unchanged, give different results."
+
+
+_MEANS = {
+    "randomness": "If loading draws random numbers, as augmentation does, they now come out differently.",
+    "compile": "The first steps agree, so this is rounding that grows.",
+}
+
+
+def _is_risky(change: Change) -> bool:
+    """Wrong, not merely different, if it does change results: only a comparison could have ruled that out."""
+    return (
+        bool(change.proof_steps)
+        or change.kind in ("batch-first", "cache")
+        or (change.kind == "workers" and not change.reorders)
+    )

@@ -1,0 +1,110 @@
+"""Tunes a job from start to end, and says what came of it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import msgspec
+
+from whyidle.model import units
+from whyidle.model.finding import Finding, Speedup
+from whyidle.report.tuning import MadeChange, Rejected, Tuning
+from whyidle.tune import fixes, patch
+from whyidle.tune.bench import Bench, Watcher
+from whyidle.tune.change import Change, job_with
+from whyidle.tune.project import Project
+from whyidle.tune.sandbox import Sandbox
+from whyidle.tune.search import WORTHWHILE, Search
+
+_UNGUARDED = (
+    "This system offers neither overlays nor Landlock, so only Python's own writes and the known savers were kept from "
+    "your files."
+)
+
+
+class Outcome(NamedTuple):
+    tuning: Tuning
+    project: Project
+    files: dict[Path, bytes]  # as patched
+    patch: bytes
+
+
+def tune(command: list[str], allow: frozenset[str], budget_s: float, watcher: Watcher) -> Outcome:
+    with Sandbox() as sandbox:
+        bench = Bench(sandbox, command, budget_s, watcher)
+        bench.project.add([], [word for word in command if word.endswith(".sh")])
+        search = Search(bench, allow)
+        search.run()
+        speedup = search.confirm() if search.kept else None
+    tuning = Tuning(verdict="", trials=bench.rows, protection=sandbox.protection, rejected=search.rejected)
+    tuning.seconds, tuning.unit = round(bench.elapsed_s, 1), "samples/s" if bench.per_sample else "steps/s"
+    if speedup:
+        tuning.before, tuning.after = ([round(rate, 3) for rate in rates] for rates in search.rates())
+    pays = speedup is not None and speedup.low > 1 and speedup.expected >= WORTHWHILE
+    changes = search.kept if pays else []
+    if speedup and not pays:
+        reason = f"Its gain is within noise: {speedup.low:.2f} to {speedup.high:.2f}×."
+        tuning.rejected.insert(0, Rejected("; ".join(change.summary for change in search.kept), reason))
+    tuning.proof = search.judge.proof(bench.timed(changes), changes)
+    tuning.speedup = speedup if pays else None
+    tuning.changes = [_described(change, tuning.proof.results) for change in changes]
+    tuning.remaining = _remaining(search, changes)
+    tuning.verdict = _gained(tuning, speedup) if speedup and pays else _nothing(search)
+    tuning.warnings = [_UNGUARDED] * (sandbox.protection == "python")
+    if search.out_of_time:
+        tuning.warnings.append("The budget ran out before every fix was tried. A larger --budget may find more.")
+    files = job_with(changes, bench.project, command).files
+    diff = patch.diff(bench.project, files) if files else b""
+    tuning.patch = diff.decode(errors="surrogateescape")
+    return Outcome(tuning, bench.project, files, diff)
+
+
+def _described(change: Change, results: str | None) -> MadeChange:
+    place = change.shown or change.place
+    return MadeChange(
+        kind=change.kind.split()[0],
+        summary=change.summary,
+        location=place.location if place else None,
+        setting=change.setting or None,
+        caveat=change.caveat or None,
+        allow=change.allow,
+        keeps_results=False if change.alters_results else None if results == "unknown" else True,
+    )
+
+
+def _remaining(search: Search, changes: list[Change]) -> list[Finding]:
+    """Only from a diagnosis of the very job that is handed over."""
+    case = search.case if changes else search.first_case
+    if not case.trial.report or case.trial.job != job_with(changes, case.project, case.command):
+        return []
+    remaining = []
+    for finding in case.trial.report.findings:
+        permission = fixes.PERMISSION_BY_RULE.get(finding.rule)
+        if permission and permission not in search.allow:
+            finding = msgspec.structs.replace(finding, fix=f"--allow {permission} lets tune try a fix.")
+        if finding.rule != "slow-startup":  # a trial is short
+            remaining.append(finding)
+    return remaining
+
+
+def _gained(tuning: Tuning, speedup: Speedup) -> str:
+    before, after = (units.figure(geometric_mean(rates)) for rates in (tuning.before, tuning.after))
+    low, expected, high = (
+        f"{x:.2f}" if speedup.low < 1.2 else f"{x:.1f}" for x in (speedup.low, speedup.expected, speedup.high)
+    )
+    return (
+        f"{expected}× faster with {units.counted(len(tuning.changes), 'change')} (95% interval {low} to {high}): "
+        f"{before} → {after} {tuning.unit}, over {len(tuning.before) + len(tuning.after)} runs."
+    )
+
+
+def _nothing(search: Search) -> str:
+    report = search.first_case.trial.report
+    tried = sum(row.purpose == "candidate" for row in search.bench.rows)
+    if search.rejected or tried:
+        return "Nothing to gain: no fix was both safe and faster beyond noise."
+    if report and any(finding.rule != "slow-startup" for finding in report.findings):
+        return "Nothing to gain from the fixes that tune may make."
+    return "Nothing to gain: the diagnosis finds no fault in the training steps."
