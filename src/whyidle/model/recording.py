@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from whyidle.model.gpu_sample import GpuSample as GpuSample
 from whyidle.model.intervals import Ints
 from whyidle.model.location import Location
 from whyidle.model.timeline import Timeline
@@ -236,18 +237,6 @@ class Recording:
     def feed(self) -> Feed | None:
         """The one that the job waits for most."""
         return max(self.facts.feeds, key=lambda feed: (feed.wait_ns, feed.batches), default=None)
-
-
-class GpuSample(msgspec.Struct):
-    """One reading of NVML's counters. Unknown is None."""
-
-    time_s: float
-    index: int
-    name: str | None = None
-    utilization_pct: float | None = None
-    memory_mib: float | None = None
-    memory_total_mib: float | None = None
-    power_w: float | None = None
 
 
 class Manifest(msgspec.Struct):

@@ -1,0 +1,60 @@
+"""One reading of a GPU. Kept apart from the array types, so that `top` starts without numpy."""
+
+from __future__ import annotations
+
+import msgspec
+
+
+class GpuProcess(msgspec.Struct, omit_defaults=True):
+    pid: int  # as the driver gives it, which in a container may be the host's number
+    name: str | None = None
+    memory_mib: float | None = None
+    utilization_pct: float | None = None
+    mig_instance: int | None = None
+
+
+class MigInstance(msgspec.Struct, omit_defaults=True):
+    id: int | None = None
+    uuid: str | None = None
+    name: str | None = None
+    memory_mib: float | None = None
+    memory_total_mib: float | None = None
+
+
+class GpuSample(msgspec.Struct, omit_defaults=True):
+    """Unknown is None. The counters are named as in `telemetry.Counter`, and as a run folder stores them."""
+
+    time_s: float
+    index: int
+    name: str | None = None
+    utilization_pct: float | None = None
+    memory_mib: float | None = None
+    memory_total_mib: float | None = None
+    power_w: float | None = None
+    memory_bandwidth_pct: float | None = None
+    sm_active_pct: float | None = None
+    tensor_active_pct: float | None = None
+    power_limit_w: float | None = None
+    energy_j: float | None = None
+    temperature_c: float | None = None
+    slowdown_temperature_c: float | None = None
+    sm_clock_mhz: float | None = None
+    max_sm_clock_mhz: float | None = None
+    throttle: int | None = None
+    pcie_generation: int | None = None
+    max_pcie_generation: int | None = None
+    pcie_width: int | None = None
+    max_pcie_width: int | None = None
+    pcie_rx_mb_s: float | None = None
+    pcie_tx_mb_s: float | None = None
+    nvlink_rx_mb_s: float | None = None
+    nvlink_tx_mb_s: float | None = None
+    uuid: str | None = None
+    mig: bool = False
+    instances: list[MigInstance] = []
+    processes: list[GpuProcess] | None = None
+    error: str | None = None  # NVML's name for why the GPU does not answer
+
+
+_NOT_COUNTERS = ("time_s", "index", "name", "uuid", "mig", "instances", "processes", "error")
+COUNTERS = tuple(name for name in GpuSample.__struct_fields__ if name not in _NOT_COUNTERS)
