@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from whyidle.analysis import analyze
     from whyidle.model.errors import InputError
+    from whyidle.optimizing import optimize
     from whyidle.report import Report
     from whyidle.watching import step, watch
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Report", "analyze", "step", "watch"]
+__all__ = ["InputError", "Report", "analyze", "optimize", "step", "watch"]
 
 # Loaded on first use, so that `import whyidle` and `whyidle --help` stay instant.
 _HOMES = {
     "InputError": "model.errors",
     "Report": "report",
     "analyze": "analysis",
+    "optimize": "optimizing",
     "step": "watching",
     "watch": "watching",
 }

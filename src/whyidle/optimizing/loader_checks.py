@@ -1,0 +1,89 @@
+"""Decides whether a DataLoader's batches are the same whichever process loads them."""
+
+from __future__ import annotations
+
+import itertools
+import multiprocessing
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, NamedTuple
+
+from whyidle.optimizing import forked, hazards, streams, trial
+from whyidle.optimizing.account import Unsure
+from whyidle.optimizing.reach import Reach
+
+_MOST_BATCHES = 2000
+
+
+class Draws(NamedTuple):
+    indices: list[Any]  # the start of an epoch
+    batches: int  # in an epoch
+    draws_at_end: bool  # whether the sampler may move a generator as it finishes
+
+
+def refuse_by_kind(torch: Any, loader: Any) -> None:
+    data, kind = torch.utils.data, type(loader)
+    if isinstance(loader.dataset, data.IterableDataset):
+        raise Unsure("Workers would repeat an IterableDataset's elements or, if it shards, reorder them.")
+    if kind._get_iterator is not data.DataLoader._get_iterator or not getattr(loader, "in_order", True):
+        raise Unsure(f"This {kind.__name__} orders its batches in a way of its own.")
+    if any(isinstance(member, Iterator) for member in vars(loader).values()):
+        raise Unsure("It holds an iterator that is under way, or that can be used only once.")
+    method = getattr(loader.multiprocessing_context, "_name", multiprocessing.get_start_method(allow_none=True))
+    if sys.platform != "linux" or method not in (None, "fork"):
+        raise Unsure("Its workers would not be forked, and a trial of any others would start the script again.")
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        samplers = (loader._index_sampler, getattr(loader._index_sampler, "sampler", None))
+        is_stock = all(hazards.is_library(type(sampler).__module__) for sampler in samplers)
+        if not is_stock or kind.__iter__ is not data.DataLoader.__iter__:
+            raise Unsure("Its sampler or its own __iter__ may talk to other ranks, which a trial must not.")
+
+
+def rehearse(torch: Any, loader: Any, seconds: float, timeout_s: float) -> Draws:
+    """Samples and loads in a copy of the process. Raises `Unsure` at any sign of randomness or state."""
+    loading = Reach(loader.dataset, loader.collate_fn)
+    _refuse("The data set or collate_fn", loading.hazard)
+
+    def in_child() -> Draws:
+        torch.set_num_threads(1)  # the parent's thread pool does not survive the fork
+        draws = _sample(loader._index_sampler, seconds)
+        mark = streams.Mark()
+        first = trial.run(serial(loader, draws.indices), seconds)
+        _refuse("The data set or collate_fn", hazards.RANDOM if mark.has_moved() else loading.change())
+        again = trial.run(serial(loader, draws.indices[: len(first.digests)][::-1]), float("inf"))
+        if again.digests[::-1] != first.digests:
+            raise Unsure("The same indices gave other elements a second time, so loading is random or keeps state.")
+        return draws
+
+    return forked.call(in_child, timeout_s)
+
+
+def _sample(sampler: Iterable[Any], seconds: float) -> Draws:
+    if not isinstance(sampler, Sized):
+        raise Unsure("The sampler has no length, so it may be endless or good for one pass.")
+    start, iterator = Reach(sampler), iter(sampler)
+    if start.hazard not in (None, hazards.RANDOM, hazards.STATEFUL):
+        _refuse("The sampler", start.hazard)
+    indices = list(itertools.islice(iterator, 1))
+    mark, midway, end_s = streams.Mark(), Reach(sampler), time.perf_counter() + seconds
+    for index in itertools.islice(iterator, max(min(len(sampler), _MOST_BATCHES) - 2, 0)):
+        indices.append(list(index) if isinstance(index, list) else index)
+        if time.perf_counter() > end_s:
+            break
+    if mark.has_moved() or midway.change():
+        raise Unsure("The sampler draws or keeps state as it goes, and workers would run it ahead of the job.")
+    is_stock = all(hazards.is_library(type(part).__module__) for part in (sampler, getattr(sampler, "sampler", None)))
+    return Draws(indices, len(sampler), bool(start.change()) or not is_stock)
+
+
+def serial(loader: Any, indices: list[Any]) -> Iterator[Any]:
+    """The batches at `indices`, loaded here, with no draw from any generator."""
+    from torch.utils.data._utils.fetch import _MapDatasetFetcher
+
+    return map(_MapDatasetFetcher(loader.dataset, loader._auto_collation, loader.collate_fn, False).fetch, indices)
+
+
+def _refuse(subject: str, hazard: str | None) -> None:
+    if hazard:
+        raise Unsure(f"{subject} {hazard}, so other workers could give other batches.")

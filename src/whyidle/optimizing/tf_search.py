@@ -1,0 +1,181 @@
+"""Chooses a tf.data pipeline's parallelism, cache and prefetch, one stage at a time, by measuring."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+from whyidle.model.units import size
+from whyidle.optimizing import hazards, streams, tf_safety, tf_stages, trial
+from whyidle.optimizing.account import Account, Unsure
+from whyidle.optimizing.reach import Reach
+from whyidle.optimizing.tf_rebuild import Builder, Plan, cycle_length
+from whyidle.optimizing.tf_stages import Stage
+from whyidle.optimizing.trial import MOST_CALLS, WORTHWHILE, Budget, Trial
+
+_TUNABLE = ("Map", "ParallelMap", "Interleave", "ParallelInterleave")
+_FAST_RATE = 5000  # elements a second: near what Python can take, so a trial shows nothing
+_LONGEST_TRIAL = 0.05  # of the budget
+_CHECKED = 16  # inputs that a Python stage is run on twice
+_CACHE_SAVES_S = 0.05  # an epoch, at least
+_MUCH_SLOWER = 0.7  # beyond the noise of two short trials
+
+
+def search(tf: Any, dataset: Any, budget: Budget, account: Account) -> Any:
+    if not tf.executing_eagerly():
+        raise Unsure("Nothing can be measured while a graph is being built. Call it outside tf.function.")
+    if sys.modules["tensorflow.python.data.ops.debug_mode"].DEBUG_MODE:
+        raise Unsure("tf.data is in debug mode.")
+    with tf.device("CPU:0"):
+        last = tf_stages.read(dataset)
+        reach = Reach(*(function for stage in last.lineage() for function in stage.python))
+        mark = streams.Mark()
+        try:
+            faster = _Search(tf, last, budget, account).run()
+            if hazard := hazards.RANDOM if mark.has_moved() else reach.change():
+                raise Unsure(f"Its Python code {hazard}.")
+        finally:
+            reach.undo()
+    if not account.changed:
+        return dataset
+    vars(faster).update({name: value for name, value in vars(dataset).items() if name[0] != "_"})  # class_names
+    return faster
+
+
+class _Search:
+    def __init__(self, tf: Any, last: Stage, budget: Budget, account: Account) -> None:
+        self._tf, self._last, self._budget, self._account = tf, last, budget, account
+        self._stages, self._plan = last.lineage(), Plan()
+        self._has_own_pool = last.dataset.options().threading.private_threadpool_size is not None
+        trials = 3 + sum(4 * (stage.kind in _TUNABLE) + 2 * bool(stage.python) + 1 for stage in self._stages)
+        self._trial_s = budget.seconds * min(_LONGEST_TRIAL, 0.7 / trials)
+
+    def run(self) -> Any:
+        for stage in self._stages:
+            if stage.python and stage.can_run:
+                self._vet(stage)
+            if stage.hazard:
+                self._leave(stage, stage.hazard)
+            elif stage.kind in _TUNABLE and (reason := tf_safety.why_serial(stage, self._last) or self._tune(stage)):
+                self._leave(stage, reason)
+        if self._plan.threads:
+            self._account.changed.append(f"threading.private_threadpool_size = {self._plan.threads}")
+        self._confirm()
+        self._cache()
+        self._note_rates()
+        faster = Builder(self._tf, self._plan, is_trial=False).build(self._last)
+        if self._last.can_run and [stage.kind for stage in self._stages if stage.kind != "Options"][-1] != "Prefetch":
+            faster = faster.prefetch(self._tf.data.AUTOTUNE)
+            self._account.changed.append("prefetch at the end, so that loading overlaps the step")
+        return faster
+
+    def _leave(self, stage: Stage, reason: str) -> None:
+        self._account.left.append(f"{stage.name} {reason}.")
+
+    def _try(self, stage: Stage, plan: Plan) -> Trial:
+        return trial.run(Builder(self._tf, plan, is_trial=True).build(stage), self._trial_s)
+
+    def _frozen(self, stage: Stage) -> dict[Stage, Any]:
+        """A few of its inputs, held in memory, since what comes before it may be random."""
+        frozen = {}
+        for source in stage.inputs:
+            dataset = Builder(self._tf, self._plan, is_trial=True).build(source)
+            count = len(trial.run(dataset, self._trial_s / 2, at_most=_CHECKED).arrivals_s)
+            frozen[source] = dataset.take(count).cache()
+            trial.run(frozen[source], float("inf"))
+        return frozen
+
+    def _vet(self, stage: Stage) -> None:
+        """Watches a Python stage for what its code did not show."""
+        if self._budget.left_s < 0:
+            stage.hazard = "was not checked before the time ran out"
+            return
+        dataset = Builder(self._tf, Plan(), True, self._frozen(stage)).build(stage)
+        reach, mark = Reach(*stage.python), streams.Mark()
+        first = trial.run(dataset, self._trial_s / 2, at_most=4 * _CHECKED)
+        stage.hazard = hazards.RANDOM if mark.has_moved() else reach.change()
+        if not stage.hazard and not stage.is_random:
+            again = trial.run(dataset, self._trial_s / 2, at_most=4 * _CHECKED)
+            stage.hazard = None if again.agrees_with(first) else "gave other elements for the same inputs"
+        reach.undo()
+        mark.restore()
+
+    def _tune(self, stage: Stage) -> str | None:
+        """Why the stage stays as it is, if it does."""
+        if self._budget.left_s < 0:
+            return "was not tried before the time ran out"
+        best, cores, plan = self._try(stage, self._plan), trial.cores(), self._plan
+        if best.rate > _FAST_RATE:
+            return "is already fast"
+        given = int(getattr(stage.dataset, "_num_parallel_calls", 1))
+        most = cycle_length(self._tf, stage) if "Interleave" in stage.kind else max(MOST_CALLS, cores)
+        most = min(most, int(tf_safety.spare_bytes() / max(best.element_bytes, 1)))
+        for calls in sorted({min(count, most) for count in (cores, 4 * cores, 16 * cores)}):
+            if calls <= (cores if given < 0 else given) or self._budget.left_s < 0:
+                continue
+            every = self._plan.calls | {stage: calls}
+            # The shared pool has a thread a core, and a call that waits holds one.
+            waiting = sum(count for count in every.values() if count > cores)
+            candidate = Plan(every, threads=waiting + cores if waiting and not self._has_own_pool else None)
+            result = self._try(stage, candidate)
+            if result.rate > best.rate * WORTHWHILE:
+                best, plan = result, candidate
+            elif calls > cores:
+                break
+            if result.is_busy:
+                break
+        if plan is self._plan:
+            return "was no faster with more calls"
+        frozen = self._frozen(stage)
+        old, new = (Builder(self._tf, each, True, frozen).build(stage) for each in (Plan(), plan))
+        if not trial.run(new, self._trial_s / 2).agrees_with(trial.run(old, self._trial_s / 2)):
+            return "gave other elements with more calls"
+        self._plan = plan
+        self._account.changed.append(f"{stage.name}: {plan.calls[stage]} parallel calls, in order")
+        return None
+
+    def _confirm(self) -> None:
+        if not self._plan.calls or not self._last.can_run:
+            return
+        before, after = self._try(self._last, Plan()), self._try(self._last, self._plan)
+        # Unseeded random ops differ from one pass to the next as it is.
+        if not after.agrees_with(before) and not any(stage.is_random for stage in self._stages):
+            raise Unsure("With more calls, the pipeline gave other elements.")
+        if after.rate < before.rate * _MUCH_SLOWER:
+            raise Unsure("With more calls, the pipeline as a whole was slower.")
+
+    def _cache(self) -> None:
+        stage = tf_safety.cache_point(self._last)
+        if not stage or not any(other.ops for other in stage.lineage()) or self._budget.left_s < 0:
+            return
+        result, count = self._try(stage, self._plan), int(stage.dataset.cardinality())
+        specs = self._tf.nest.flatten(stage.dataset.element_spec)
+        is_even = all(type(spec) is self._tf.TensorSpec and spec.dtype != self._tf.string for spec in specs) and all(
+            spec.shape.rank is not None and spec.shape[stage.kind == "Batch" :].is_fully_defined() for spec in specs
+        )
+        if result.is_complete and not any(other.kind == "Skip" for other in stage.lineage()):
+            count, is_even = len(result.arrivals_s), True
+        if count < 0 or not is_even:
+            self._leave(stage, "is not cached, because its size is unknown")
+        elif count * result.element_bytes > tf_safety.spare_bytes():
+            self._leave(stage, f"is not cached, because it would take {size(count * result.element_bytes)}")
+        elif result.rate < _FAST_RATE and count > result.rate * _CACHE_SAVES_S:
+            self._plan.cached = stage
+            self._account.changed.append(
+                f"{stage.name}: cached from its first pass on, {size(count * result.element_bytes)}"
+            )
+
+    def _note_rates(self) -> None:
+        """Of the first epoch. The last stage goes first, in case the time runs out."""
+        if not self._account.wants_rates:
+            return
+        self._account.rates = {stage.name: (None, None) for stage in self._stages}
+        self._trial_s = min(self._trial_s, max(self._budget.left_s, 0) / (2 * len(self._stages)))
+        for stage in reversed(self._stages):
+            if stage.can_run and (self._budget.left_s > 0 or stage is self._last):
+                with contextlib.suppress(self._tf.errors.OpError):
+                    before = self._try(stage, Plan()).rate
+                    is_changed = any(other in self._plan.calls for other in stage.lineage())
+                    after = self._try(stage, self._plan).rate if is_changed else before
+                    self._account.rates[stage.name] = before, after

@@ -1,0 +1,353 @@
+"""`whyidle.optimize` makes inputs that wait parallel, and a seeded job cannot tell that it was called."""
+
+import itertools
+import random
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import numpy as np
+import psutil
+import pytest
+import tensorflow as tf
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
+
+import whyidle
+
+Data = tf.data.Dataset
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:This DataLoader will create"),
+    # A stall of the machine can use up a short budget, so a missed gain gets another try. Other elements never do.
+    pytest.mark.flaky(reruns=2, only_rerun=["num_workers|pin_memory|time ran out|no faster"]),
+]
+
+
+def seed():
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    tf.random.set_seed(0)
+
+
+def next_draws():
+    return random.random(), np.random.rand(), torch.rand(()).item(), float(tf.random.uniform(()))
+
+
+def epochs(pipeline, count=2):
+    """Each element, and the job's own draws between them."""
+    return [[(repr(element), torch.rand(()).item()) for element in pipeline] for _ in range(count)]
+
+
+@pytest.fixture
+def same(capsys):
+    """Runs a seeded job with and without `optimize`, and gives the pipeline, the result and the explanation."""
+
+    def check(make, job=epochs, seconds=1.5):
+        seed()
+        expected = job(make()), next_draws()
+        seed()
+        given = make()
+        result = whyidle.optimize(given, explain=True, seconds=seconds)
+        out, err = capsys.readouterr()
+        assert (job(result), next_draws()) == expected
+        assert not out
+        return given, result, " ".join(err.split())
+
+    return check
+
+
+def wait(x):
+    time.sleep(0.005)
+    return x
+
+
+def python(function):
+    return lambda x: tf.ensure_shape(tf.numpy_function(function, [x], tf.int64), x.shape)
+
+
+@pytest.mark.parametrize(
+    ("x", "options", "message"),
+    [
+        ([1], {}, "not list. Pass the pipeline"),
+        (Dataset(), {}, "Wrap the data set in a DataLoader"),
+        (DataLoader([1]), {"seconds": 0}, "positive number"),
+        (DataLoader([1]), {"seconds": float("nan")}, "positive number"),
+        (DataLoader([1]), {"seconds": "3"}, "positive number"),
+        (DataLoader([1]), {"explain": "yes"}, "True or False"),
+    ],
+)
+def test_bad_input(x, options, message):
+    with pytest.raises(whyidle.InputError, match=message):
+        whyidle.optimize(x, **options)
+
+
+def test_imports_no_framework():
+    code = "import sys, whyidle; whyidle.optimize; assert not {'torch', 'tensorflow'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_map_that_waits_gets_more_calls_than_cores(same):
+    def make():
+        options = tf.data.Options()
+        options.autotune.ram_budget = 10**9
+        dataset = Data.range(64).with_options(options).shuffle(64).map(python(wait)).batch(5)
+        dataset.class_names = ["cat"]
+        return dataset
+
+    given, result, text = same(make, seconds=3)
+    assert "parallel calls" in text and "prefetch" in text and "cached" not in text and "before after" in text
+    assert result.options().autotune.ram_budget == 10**9 and result.class_names == ["cat"]
+    assert (result.element_spec, len(result)) == (given.element_spec, len(given))
+    if psutil.cpu_count() <= 4:
+        assert result.options().threading.private_threadpool_size > psutil.cpu_count()
+
+
+def test_a_later_shuffle_goes_on_from_the_epoch_it_had_reached(same):
+    def make():
+        dataset = Data.range(40).map(python(wait)).shuffle(40).batch(8)
+        next(iter(dataset))
+        return dataset
+
+    text = same(make, seconds=3)[2]
+    assert "parallel calls" in text
+
+
+def test_every_stage_that_can_be_built_again(same):
+    def make():
+        left = Data.range(24).map(python(wait)).filter(lambda x: x != 3).concatenate(Data.range(3)).skip(1).take(25)
+        both = Data.zip({"a": left, "b": Data.range(99)}).map(lambda pair: tf.range(pair["a"] % 3 + pair["b"] % 2))
+        both = both.padded_batch(2).unbatch().flat_map(Data.from_tensor_slices).take_while(lambda x: x < 9).shard(2, 0)
+        both = both.cache().take(8).apply(tf.data.experimental.assert_cardinality(8)).prefetch(2)
+        return both.enumerate().batch(2, num_parallel_calls=2).repeat(2).map(lambda i, x: tf.sparse.from_dense(x))
+
+    assert "map: " in same(make, seconds=4)[2]
+
+
+@pytest.mark.parametrize("cycle_length", [None, 4])
+def test_interleave_keeps_its_order(same, cycle_length):
+    def shard(number):
+        return Data.range(number * 100, number * 100 + 3 + number % 4).map(python(wait))
+
+    text = same(lambda: Data.range(10).interleave(shard, cycle_length, 2), seconds=3)[2]
+    assert "interleave(shard): " in text or psutil.cpu_count() == 1
+
+
+def test_shuffled_record_files(same, tmp_path):
+    for shard in range(4):
+        with tf.io.TFRecordWriter(f"{tmp_path}/{shard}.tfrecord") as writer:
+            for number in range(8):
+                writer.write(b"%d" % (shard * 8 + number))
+
+    def make():
+        records = tf.data.TFRecordDataset(Data.list_files(f"{tmp_path}/*.tfrecord"), num_parallel_reads=2)
+        return records.map(lambda record: python(wait)(tf.strings.to_number(record, tf.int64)))
+
+    assert "parallel calls" in same(make, seconds=3)[2]
+
+
+def test_random_ops_stay_serial_and_uncached(same):
+    def noisy(x):
+        return python(wait)(x) + tf.random.uniform((), 0, 1000, tf.int64)
+
+    text = same(lambda: Data.range(16).map(noisy).repeat(2))[2]
+    assert "map(noisy) draws random numbers" in text and "calls, in order" not in text and "cached" not in text
+
+
+def test_cache_only_what_the_job_cannot_change(same):
+    def slow(x):
+        time.sleep(0.06)
+        return x
+
+    assert "cached from" in same(lambda: Data.range(3).map(python(slow)).shuffle(3), seconds=4)[2]
+    scale = [1]
+
+    def job(dataset):
+        return [epochs(dataset, 1) for scale[0] in (2, 3)]
+
+    assert "cached" not in same(lambda: Data.range(3).map(python(lambda x: slow(x) * scale[0])), job, 3)[2]
+
+
+def counting():
+    seen = Counter()
+
+    def count(x):
+        seen["calls"] += 1
+        return wait(x) + seen["calls"]
+
+    return count
+
+
+def rarely_random():
+    return lambda x: wait(x) + (np.random.randint(1000) if x == 19 else 0)
+
+
+def own_generator():
+    generator = np.random.default_rng(0)
+    return lambda x: wait(x) + (lambda source: source.integers(1000))(generator)
+
+
+def in_place():
+    total = np.zeros(1, np.int64)
+    return lambda x: np.add(total, wait(x), out=total)[0]
+
+
+def one_shot():
+    numbers = itertools.count()
+    return lambda x: wait(x) + next(numbers)
+
+
+UNSAFE = [counting, rarely_random, own_generator, in_place, one_shot]
+
+
+@pytest.mark.parametrize("function", UNSAFE)
+def test_python_with_state_is_left_alone(same, function):
+    given, result, text = same(lambda: Data.range(20).map(python(function())))
+    assert result is given and "failed" not in text
+
+
+def test_generators(same):
+    def make(source):
+        return Data.from_generator(source, output_signature=tf.TensorSpec((), tf.int64)).map(python(wait))
+
+    def once():
+        numbers = iter(range(20))
+        return make(lambda: numbers)
+
+    assert "only once" in same(once)[2]
+    assert "parallel calls" in same(lambda: make(lambda: range(40)), seconds=3)[2]
+
+
+def test_a_file_cache_is_not_written(tmp_path):
+    result = whyidle.optimize(Data.range(30).map(python(wait)).cache(f"{tmp_path}/cache").batch(30), seconds=2)
+    assert not any(path.is_file() for path in tmp_path.iterdir())
+    assert next(iter(list(result))).numpy().tolist() == list(range(30))
+    assert (tmp_path / "cache.index").exists()
+
+
+def test_reading_ahead_does_not_use_up_shuffles(same):
+    text = same(lambda: Data.range(4).shuffle(4).repeat().map(python(wait)).take(10))[2]
+    assert "would read ahead" in text
+
+
+def test_an_unknown_stage_keeps_what_comes_before_it(same):
+    text = same(lambda: Data.range(24).map(python(wait)).unique().map(lambda x: x + 1))[2]
+    assert "cannot be built again" in text
+
+
+def test_variables_are_read_when_they_were(same):
+    def make():
+        step = tf.Variable(0, dtype=tf.int64)
+        return Data.range(5).map(lambda x: x + step.assign_add(1))
+
+    given, result, _ = same(make)
+    assert result is given
+
+
+def test_a_pipeline_that_fails_comes_back_in_silence(capsys):
+    for given in (Data.range(3).map(python(lambda x: {}[x])), DataLoader(Samples(lambda x: {}[x]))):
+        assert whyidle.optimize(given, seconds=1) is given
+    assert capsys.readouterr().out == ""
+
+
+class Samples(Dataset):
+    def __init__(self, function=lambda x: wait(wait(wait(x))), count=64):
+        self.function, self.count = function, count
+        self.offsets = torch.randn(count)
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        return self.function(index) + self.offsets[index]
+
+
+class Doubling(DataLoader):
+    def __init__(self, samples, factor):
+        super().__init__(samples, 5, shuffle=True, drop_last=True, collate_fn=sum)
+        self.factor = factor
+
+    def __iter__(self):
+        return (batch * self.factor for batch in super().__iter__())
+
+
+class EagerBatches:
+    def __len__(self):
+        return 16
+
+    def __iter__(self):
+        return iter(torch.randperm(64).view(16, 4).tolist())
+
+
+LOADERS = {
+    "subclass": lambda: Doubling(Samples(), 2),
+    "batch sampler": lambda: DataLoader(Samples(), batch_sampler=EagerBatches()),
+    "unbatched": lambda: DataLoader(Samples(), None, shuffle=True),
+    "persistent": lambda: DataLoader(Samples(), 4, shuffle=True, num_workers=1, persistent_workers=True),
+}
+
+
+@pytest.mark.parametrize("name", LOADERS)
+def test_a_loader_that_waits_gets_workers(same, name):
+    given, result, text = same(LOADERS[name], seconds=2)
+    assert type(result) is type(given) and result.num_workers > given.num_workers, text
+    assert len(result) == len(given) and result.persistent_workers == given.persistent_workers
+
+
+@pytest.mark.parametrize("has_generator", [False, True])
+def test_zipped_loaders_draw_in_the_same_order(same, has_generator):
+    def make():
+        return DataLoader(Samples(), 4, shuffle=True, generator=torch.Generator() if has_generator else None)
+
+    def job(loader):
+        other = DataLoader(range(64), 4, shuffle=True)
+        return [epochs(zip(*pair), 1) for pair in ((other, loader), (loader, other))]
+
+    assert same(make, job)[1].num_workers
+
+
+def test_no_processes_are_left():
+    before = set(psutil.Process().children(recursive=True))
+    given = DataLoader(Samples(), 4, shuffle=True, generator=torch.Generator(), num_workers=1, persistent_workers=True)
+    result = whyidle.optimize(given, seconds=2)
+    assert set(psutil.Process().children(recursive=True)) <= before
+    assert result.num_workers > 1 and len(list(result)) == 16
+    del result
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+@pytest.mark.parametrize("function", [*UNSAFE, lambda: lambda x: torch.nn.functional.dropout(torch.ones(4))])
+def test_a_data_set_with_state_gets_no_workers(same, function):
+    given, result, text = same(lambda: DataLoader(Samples(function(), 20), 4))
+    assert result is given and "other workers could give other batches" in text
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return map(wait, range(8))
+
+
+def drawn_as_it_goes():
+    samples = Samples(int, 80)
+    return DataLoader(samples, 4, sampler=RandomSampler(samples, replacement=True, generator=torch.Generator()))
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: DataLoader(Stream()), "IterableDataset"),
+        (lambda: DataLoader(Samples(), sampler=iter(range(8))), "only once"),
+        (drawn_as_it_goes, "as it goes"),
+        (lambda: DataLoader(range(4000), 8), "returned the original"),
+        (lambda: DataLoader([]), "empty"),
+    ],
+)
+def test_loaders_that_stay(same, make, reason):
+    given, result, text = same(make)
+    assert result is given and reason in text
+
+
+def test_pins_with_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert whyidle.optimize(DataLoader(Samples(), 4), seconds=1.5).pin_memory
