@@ -136,17 +136,15 @@ def _arguments(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.arg
     return [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
 
 
-def _assigned(scope: Place, name: str) -> list[Place]:
-    """The values given to a variable, or to an attribute of that name."""
+def _assigned(scope: Place, name: str, fields: tuple[str, ...] = ("id",)) -> list[Place]:
+    """The values given to a variable of that name; with "attr" among the fields, to an attribute too."""
     values = []
     for node in ast.walk(scope.node):
         if isinstance(node, (ast.Assign, ast.AnnAssign, ast.AugAssign)) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 unpacked = zip(getattr(target, "elts", ()), getattr(node.value, "elts", ()))
                 pairs = [(target, node.value), *unpacked]
-                values += [
-                    value for each, value in pairs if name in (getattr(each, "id", ""), getattr(each, "attr", ""))
-                ]
+                values += [value for each, value in pairs if name in (getattr(each, field, "") for field in fields)]
     return list(map(scope.at, values))
 
 
@@ -157,7 +155,7 @@ def _members(module: Place, name: str) -> list[Place]:
             values += [value for key, value in zip(node.keys, node.values) if getattr(key, "value", None) == name]
         elif isinstance(node, ast.keyword) and node.arg == name and isinstance(node.value, ast.Constant):
             values.append(node.value)
-    return [*_assigned(module, name), *map(module.at, values)]
+    return [*_assigned(module, name, ("id", "attr")), *map(module.at, values)]
 
 
 def _flags(call: Place) -> list[str]:

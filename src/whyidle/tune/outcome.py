@@ -18,6 +18,7 @@ from whyidle.tune.project import Project
 from whyidle.tune.sandbox import Sandbox
 from whyidle.tune.search import WORTHWHILE, Search
 
+_OVERRUN = 1.1
 _UNGUARDED = (
     "This system offers neither overlays nor Landlock, so only Python's own writes and the known savers were kept from "
     "your files."
@@ -53,6 +54,11 @@ def tune(command: list[str], allow: frozenset[str], budget_s: float, watcher: Wa
     tuning.remaining = _remaining(search, changes)
     tuning.verdict = _gained(tuning, speedup) if speedup and pays else _nothing(search)
     tuning.warnings = [_UNGUARDED] * (sandbox.protection == "python")
+    if bench.elapsed_s > _OVERRUN * budget_s:
+        tuning.warnings.append(
+            f"Tuning took {bench.elapsed_s:.0f} s, over its budget: a measured fix needs five trials, and one of this "
+            f"job takes {bench.trial_s:.0f} s."
+        )
     if search.out_of_time:
         tuning.warnings.append("The budget ran out before every fix was tried. A larger --budget may find more.")
     files = job_with(changes, bench.project, command).files

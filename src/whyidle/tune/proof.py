@@ -62,9 +62,9 @@ def is_blind(noise: Comparison) -> bool:
 
 
 def _distance(reference: Record, step: int, mark: Mark) -> float | None:
-    if step not in reference.marks:
+    if step not in reference.marks or 0 < step <= SLACK_STEPS:  # the step that lines up may precede the first
         return None
-    nearby = [END] if step == END else range(max(step - SLACK_STEPS, 1), step + SLACK_STEPS + 1)
+    nearby = [END] if step == END else range(step - SLACK_STEPS, step + SLACK_STEPS + 1)
     if step != END and step + SLACK_STEPS > reference.pace[-1][0] and END not in reference.marks:
         return None  # the reference was stopped before the step that lines up with this one
     start = reference.marks[min(each for each in reference.marks if each != END)] if len(reference.marks) > 1 else mark

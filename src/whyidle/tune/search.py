@@ -19,7 +19,7 @@ from whyidle.tune.trial import Trial
 
 WORTHWHILE = 1.05
 _BEYOND_DOUBT = 1.3  # one pair of trials can differ by less than this by chance
-_NO_WORSE = 0.98
+_NO_WORSE, _CLEARLY_WORSE = 0.98, 0.85
 _CONFIRMING_PAIRS, _MOST_PAIRS = 3, 8
 _PRECISE = 1.25  # the ratio of an interval's ends at which more runs are a waste of the user's time
 _LONGEST_OUTPUT = 1500
@@ -103,7 +103,7 @@ class Search:
             gain = self._gain(merged(base, rung), rung, first=self.kept is base)
             if gain is not None and gain >= WORTHWHILE:
                 self.kept, flat = merged(base, rung), 0
-            elif gain is None or gain < 1 or (flat := flat + 1) > 1:
+            elif gain is None or gain < _CLEARLY_WORSE or (flat := flat + 1) > 1:
                 break
         return self.kept is not base
 

@@ -23,7 +23,8 @@ _PREFETCHER = '''def {name}(batches):
 
 
 def propose(case: Case) -> Iterator[Fix]:
-    for frame, caller, share in case.sampled_frames(lambda frame: not frame.function.startswith("<")):
+    busy = case.sampled_frames(lambda frame: not frame.function.startswith("<"))
+    for frame, caller, share in sorted(busy, key=lambda each: each[0].generator):  # work saved beats work moved
         statement = case.statement((frame.file, frame.line))
         function = statement and statement.function
         if function and share >= _LEAST_SHARE:
