@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from whyidle.analysis import logs, runs, traces
+from whyidle.analysis import logs, rates, runs, traces
 from whyidle.model.errors import InputError
 from whyidle.readers import discovery, run_folder, streams
 from whyidle.report import Report, stored
@@ -15,9 +15,15 @@ _AnyPath = str | os.PathLike[str]
 _LARGEST_REPORT_BYTES = 256 * 2**20  # a thousand ranks make about 10 MB
 
 
-def analyze(paths: _AnyPath | Iterable[_AnyPath]) -> Report:
-    """Diagnose traces, run folders, a saved report, or folders of them. Raises `InputError` for anything else."""
-    return analyze_inputs(find(paths))
+def analyze(
+    paths: _AnyPath | Iterable[_AnyPath], *, price_per_hour: float | None = None, grid_intensity: float | None = None
+) -> Report:
+    """Diagnose traces, run folders, a saved report, or folders of them. Raises `InputError` for anything else.
+
+    `price_per_hour` is for one GPU, and `grid_intensity` in grams of CO2 per kWh. They default to `[tool.whyidle]`.
+    """
+    rates.check(price_per_hour, grid_intensity)
+    return rates.priced(analyze_inputs(find(paths)), price_per_hour, grid_intensity)
 
 
 def find(paths: _AnyPath | Iterable[_AnyPath]) -> discovery.Inputs:

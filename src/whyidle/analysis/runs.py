@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from whyidle import probe
-from whyidle.analysis import unused_machine
+from whyidle.analysis import job_gpus, unused_machine
 from whyidle.analysis.assemble import assemble
 from whyidle.ledger.run import Process, ledgers_of
 from whyidle.model.causes import Cause
@@ -52,8 +52,7 @@ def report_on(runs: list[Run], warnings: list[str]) -> Report:
     report = assemble(subjects, warnings)
     report.run = _summary(runs[0], processes[0])
     report.run.placement = chosen[0].facts.placement is not None
-    if samples:
-        report.telemetry = build.telemetry(samples)
+    job_gpus.add_counters(report, runs, processes)
     return report
 
 

@@ -30,7 +30,7 @@ def execute(options: argparse.Namespace) -> int:
     }:
         raise InputError(f"--json {options.json} would overwrite its input. Choose another name.")
     with output.reading(inputs.size_bytes) as progress:
-        report = analysis.analyze_inputs(inputs, progress)
+        report = output.priced(analysis.analyze_inputs(inputs, progress), options)
     if options.json != flags.STANDARD_OUTPUT:
         output.show_report(report, sys.stdout, options.details)
     if options.json:

@@ -26,9 +26,26 @@ def positive(kind: Callable[[str], _Number]) -> Callable[[str], _Number]:
     return parse
 
 
-def add_report_flags(parser: argparse.ArgumentParser) -> None:
+def _not_negative(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (number := float(text)) < math.inf:
+            return number
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
+
+
+def add_report_flags(parser: argparse.ArgumentParser, priced: bool = True) -> None:
     parser.add_argument("--json", metavar="FILE", help="also write the report as JSON")
     parser.add_argument("--details", action="store_true", help="show every finding and note, and the kernels")
+    if priced:
+        parser.add_argument(
+            "--price-per-hour",
+            type=positive(float),
+            metavar="X",
+            help="of one GPU (default: an estimate for its model)",
+        )
+        parser.add_argument(
+            "--grid-intensity", type=_not_negative, metavar="G", help="grams of CO2 per kWh (default: the world's mean)"
+        )
 
 
 def add_command(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import os
 import shlex
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 _WIDEST, _NARROWEST = 100, 50
 _LONG_READ_BYTES = 4 * 2**20
-_ASCII = str.maketrans("█▏▎▍▌▋▊▉×–µ…", "#   ####x-u~") | {ord("→"): "->"}
+_ASCII = str.maketrans("█▏▎▍▌▋▊▉▁▂▃▄▅▆▇×–µ…°", "#   ####_.:-=+*x-u~ ") | {ord("→"): "->"}
 
 
 def width_of(stream: TextIO) -> int:
@@ -46,6 +47,13 @@ def show(lines: Iterable[Text], stream: TextIO) -> None:
 
 def show_report(report: Report, stream: TextIO, details: bool) -> None:
     show(terminal.render(report, width_of(stream), details), stream)
+
+
+def priced(report: Report, options: argparse.Namespace) -> Report:
+    """With cost, energy and carbon at the rates of the flags, or else of `[tool.whyidle]`."""
+    from whyidle.analysis import rates
+
+    return rates.priced(report, getattr(options, "price_per_hour", None), getattr(options, "grid_intensity", None))
 
 
 def short_path(path: Path) -> str:

@@ -32,10 +32,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    from whyidle import settings
     from whyidle.launch import command, folder, job, signals
 
     line = command.resolve(flags.command_words(options))
     flags.check_output(options.json, runs_job=True, made_later=options.out)
+    settings.load()  # a mistake there should not cost a run
     home, manifest = folder.create(options.out, Path(line[0]).name, not options.no_window)
     outcome = job.run(line, home, job.Options(not options.no_window, options.steps, options.seconds))
     try:
@@ -75,7 +77,7 @@ def report(home: Path | None, options: argparse.Namespace, stream: TextIO, name_
         )
     inputs = analysis.find(home)
     with output.reading(inputs.size_bytes) as progress:
-        diagnosis = analysis.analyze_inputs(inputs, progress)
+        diagnosis = output.priced(analysis.analyze_inputs(inputs, progress), options)
     content = stored.encode(diagnosis)
     with contextlib.suppress(InputError):
         output.write(str(home / "report.json"), content)

@@ -13,6 +13,15 @@ class Speedup(msgspec.Struct):
     high: float
 
 
+class Amounts(msgspec.Struct):
+    """GPU time, and what goes with it."""
+
+    gpu_hours: float
+    money: float | None = None
+    energy_kwh: float | None = None
+    carbon_kg: float | None = None
+
+
 class Finding(msgspec.Struct, kw_only=True):
     rule: str
     cause: str | None
@@ -24,3 +33,5 @@ class Finding(msgspec.Struct, kw_only=True):
     evidence: str = ""
     fix: str = ""
     related: list[Location] = []
+    saving: Amounts | None = None
+    saving_per_day: Amounts | None = None

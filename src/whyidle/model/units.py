@@ -35,5 +35,10 @@ def size(byte_count: float) -> str:
     return f"{byte_count:.0f} B"
 
 
+def memory(mib: float) -> str:
+    """In nvidia-smi's binary units."""
+    return f"{mib / 1024:.1f} GiB" if mib >= 1024 else f"{mib:.0f} MiB"
+
+
 def counted(count: float, noun: str, plural: str = "") -> str:
     return f"{figure(count)} {noun if count == 1 else plural or noun + 's'}"

@@ -1,22 +1,19 @@
-"""Turns ledgers and counters into the report's entries."""
+"""Turns ledgers into the report's entries."""
 
 from __future__ import annotations
 
-from itertools import pairwise
-from statistics import fmean, median
+from statistics import median
 
 import numpy as np
 
 from whyidle.model.causes import Cause
 from whyidle.model.ledger import Ledger
 from whyidle.model.peaks import Peaks, peaks_for
-from whyidle.model.recording import GpuSample
 from whyidle.model.work import Transfer, Work
 from whyidle.report import document as doc
 
 _MOST_STEP_ROWS = 1000  # over all devices; more would bloat the report of a long or a wide job
 _FEWEST_STEP_ROWS = 20
-_LONGEST_SAMPLE_GAP_S = 120
 
 
 def microseconds(ns: float) -> float:
@@ -88,36 +85,4 @@ def _busy_time(work: Work, peaks: Peaks | None) -> doc.BusyTime:
         ],
         [transfer(each, copy_peak(each.name)) for each in work.copies],
         [transfer(each, peaks and (peaks.link_gb_s or peaks.pcie_gb_s)) for each in work.collectives],
-    )
-
-
-def telemetry(samples: list[GpuSample]) -> doc.Telemetry:
-    indices = sorted({sample.index for sample in samples})
-    return doc.Telemetry([_gpu_telemetry([each for each in samples if each.index == index]) for index in indices])
-
-
-def _gpu_telemetry(samples: list[GpuSample]) -> doc.GpuTelemetry:
-    def mean(values: list[tuple[float, float]]) -> tuple[float | None, float]:
-        """Weighted by time, since samples thin out, with the seconds that it covers."""
-        spans = [
-            (end - start, (a + b) / 2)
-            for (start, a), (end, b) in pairwise(values)
-            if 0 < end - start <= _LONGEST_SAMPLE_GAP_S
-        ]
-        seconds = sum(length for length, _ in spans)
-        if not seconds:
-            return (fmean(value for _, value in values) if values else None), 0.0
-        return sum(length * value for length, value in spans) / seconds, seconds
-
-    utilization, _ = mean([(each.time_s, each.utilization_pct) for each in samples if each.utilization_pct is not None])
-    power_w, seconds = mean([(each.time_s, each.power_w) for each in samples if each.power_w is not None])
-    return doc.GpuTelemetry(
-        samples[0].index,
-        samples[0].name,
-        len(samples),
-        round(samples[-1].time_s - samples[0].time_s, 3) or None,
-        utilization and round(utilization, 2),
-        max((each.memory_mib for each in samples if each.memory_mib is not None), default=None),
-        power_w and round(power_w, 2),
-        round(power_w * seconds / 3600, 5) if power_w is not None and seconds else None,
     )

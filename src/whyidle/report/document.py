@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from whyidle.model.finding import Finding, Speedup
+from whyidle.model.finding import Amounts, Finding, Speedup
 
 FORMAT = 1
 
@@ -84,8 +84,25 @@ class RunSummary(msgspec.Struct, kw_only=True):
     input_batches_per_s: float | None = None
 
 
+class History(msgspec.Struct):
+    """Equal stretches of a log, with None for those that it does not cover. Memory is the peak, the rest are means."""
+
+    start_s: float | None
+    step_s: float | None
+    utilization_pct: list[float | None] | None
+    memory_mib: list[float | None] | None
+    power_w: list[float | None] | None
+
+
+class GpuProcess(msgspec.Struct):
+    pid: int
+    name: str | None
+    peak_memory_mib: float | None
+    mean_utilization_pct: float | None
+
+
 class GpuTelemetry(msgspec.Struct):
-    index: int
+    index: int | None
     name: str | None
     samples: int
     duration_s: float | None
@@ -93,10 +110,47 @@ class GpuTelemetry(msgspec.Struct):
     peak_memory_mib: float | None
     mean_power_w: float | None
     energy_wh: float | None
+    host: str | None = None
+    uuid: str | None = None
+    memory_total_mib: float | None = None
+    peak_temperature_c: float | None = None
+    gap_s: float | None = None
+    idle_s: float | None = None
+    idle_energy_wh: float | None = None
+    idle_cost: float | None = None
+    lost_s: dict[str, float] = {}  # by the rule of a finding
+    used_by_job: bool | None = None
+    processes: list[GpuProcess] = []
+    history: History | None = None
+
+
+class Day(msgspec.Struct):
+    date: str
+    gpu_hours: float
+    mean_utilization_pct: float
 
 
 class Telemetry(msgspec.Struct):
     gpus: list[GpuTelemetry]
+    utilization_by_hour_pct: list[float | None] | None = None
+    days: list[Day] = []
+
+
+class Cost(msgspec.Struct):
+    total: float | None
+    idle: float | None
+
+
+class Usage(msgspec.Struct, kw_only=True):
+    duration_s: float
+    total: Amounts
+    idle: Amounts | None
+    total_per_day: Amounts
+    idle_per_day: Amounts | None
+    price_per_hour: float | None  # the mean, where the GPUs differ
+    currency: str
+    grid_intensity: float
+    estimated: list[str]  # of "price", "power" and "grid", those that are defaults of ours
 
 
 class Report(msgspec.Struct, kw_only=True):
@@ -114,6 +168,8 @@ class Report(msgspec.Struct, kw_only=True):
     not_checked: dict[str, list[str]] = {}
     run: RunSummary | None = None
     telemetry: Telemetry | msgspec.UnsetType = msgspec.UNSET
+    usage: Usage | None = None
+    cost: Cost | msgspec.UnsetType = msgspec.UNSET  # only at the user's own price
 
     def to_dict(self) -> dict[str, Any]:
         document: dict[str, Any] = msgspec.to_builtins(self)

@@ -10,8 +10,9 @@ from rich.text import Text
 from whyidle.model import units
 from whyidle.model.finding import Finding, Speedup
 from whyidle.model.ledger import WORKING_SHARE
-from whyidle.report import busy
-from whyidle.report.document import Device, Report
+from whyidle.report import busy, costs, fleet
+from whyidle.report.document import Device, Report, Usage
+from whyidle.report.log_verdict import mean_utilization_pct
 from whyidle.report.text import WIDTH, clipped, place, spread, wrapped
 
 _FULL_FINDINGS = 2
@@ -20,21 +21,25 @@ _SHOWN_WARNINGS = 5
 _SHOWN_DEVICES = 8
 _SMALLEST_ROW = 0.005
 _NOT_TRAINING = ("startup", "whyidle")
+_COUNTED_LOSSES = ("idle-allocation", "unused-gpu", "low-utilization")  # their fixes promise no speed-up
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def render(report: Report, width: int = WIDTH, details: bool = False) -> list[Text]:
     timed = _is_timed(report)
-    full = len(report.findings) if details or not timed else _FULL_FINDINGS
+    sampled = report.basis == "telemetry"
+    full = len(report.findings) if details or not (timed or sampled) else _FULL_FINDINGS
     has_steps = timed and (report.steps is not None or report.run is None)
     sections = [
         wrapped(report.verdict, width, style="bold"),
         _ledger(report, width) if has_steps else [],
         _devices(report, width, details) if timed else [],
-        *(_finding(finding, f"{n}. ", width) for n, finding in enumerate(report.findings[:full], 1)),
+        *(fleet.render(report, width, details) if sampled else []),
+        *(_finding(finding, f"{n}. ", width, report.usage) for n, finding in enumerate(report.findings[:full], 1)),
         _rest(report, full, width),
         *((_finding(note, "Note: ", width) for note in report.notes) if details else [_notes(report, width)]),
         busy.render(report, width) if details else [],
+        costs.render(report, width),
         _context(report, width, details),
     ]
     return list(chain.from_iterable([Text(), *section] for section in sections if section))[1:]
@@ -129,7 +134,7 @@ def _worth(finding: Finding) -> str:
     return f"{units.percent(finding.share)} of the time" if finding.share else ""
 
 
-def _finding(finding: Finding, label: str, width: int) -> list[Text]:
+def _finding(finding: Finding, label: str, width: int, usage: Usage | None = None) -> list[Text]:
     indent = "   "
     title = Text(clipped(label + (finding.title or finding.rule), width), "bold")
     lines = spread(title, Text(_worth(finding), "bold green"), width)
@@ -139,7 +144,8 @@ def _finding(finding: Finding, label: str, width: int) -> list[Text]:
     unknown = (
         finding.speedup is None and finding.cause != "startup" and bool(finding.share) and not label.startswith("Note")
     )
-    fix = wrapped(f"Fix: {finding.fix}{' The gain has to be measured.' * unknown}", width, indent)
+    doubt = " The gain has to be measured." * (unknown and finding.rule not in _COUNTED_LOSSES)
+    fix = wrapped(f"Fix: {finding.fix}{doubt} {costs.saving(finding, usage)}", width, indent)
     fix[0].stylize("bold", len(indent), len(indent) + 4)
     return lines + fix
 
@@ -164,6 +170,8 @@ def _notes(report: Report, width: int) -> list[Text]:
 
 def _context(report: Report, width: int, details: bool) -> list[Text]:
     facts = [busy.summary(report)] if not details else []
+    if report.basis == "telemetry" and report.telemetry and mean_utilization_pct(report.telemetry.gpus) is not None:
+        facts.append("Busy is NVML's utilisation: some kernel ran, however little of the GPU it used.")
     if report.run and report.run.phases_us and _is_timed(report):
         total = sum(report.run.phases_us.values())
         phases = [

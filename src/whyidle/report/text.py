@@ -12,9 +12,10 @@ from rich.text import Text
 from whyidle.model.location import Location
 
 WIDTH = 80
+_NARROWEST_NAME = 12
 # Control characters, and those that reorder text, could rewrite the screen.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_NUMBER_AND_UNIT = re.compile(r"(?<=\d) (?=(?:[mµ]?s|min|h|[kMG]B|GB/s)\b)")
+_NUMBER_AND_UNIT = re.compile(r"(?<=\d) (?=(?:[mµ]?s|min|h|[kMG]B|GB/s|[MG]iB|MHz|W|kWh|°C)\b)")
 _NO_BREAK = "\x00"
 
 
@@ -45,6 +46,21 @@ def spread(left: Text, right: Text, width: int) -> list[Text]:
     if gap >= 2 or not right:
         return [Text.assemble(left, " " * gap if right else "", right)]
     return [left, Text.assemble(" " * max(width - right.cell_len, 0), right)]
+
+
+def table(rows: list[tuple[bool, list[str]]], width: int) -> list[Text]:
+    """Rows, each marked if it is a heading. The first column gives way, down to a limit; the rest align right."""
+    widths = [max(cell_len(safe(cell)) for cell in column) for column in zip(*(cells for _, cells in rows))]
+    widths[0] = min(widths[0], max(width - sum(widths[1:]) - 2 * len(widths[1:]), _NARROWEST_NAME))
+    lines = []
+    for heading, (name, *cells) in rows:
+        name = safe(name)
+        while cell_len(name) > widths[0]:  # hosts and GPUs differ at the end of their names
+            name = "…" + name[2:]
+        rest = "".join(" " * (room + 2 - cell_len(safe(cell))) + cell for cell, room in zip(cells, widths[1:]))
+        line = name + " " * (widths[0] - cell_len(name)) + rest
+        lines.append(Text(clipped(line.rstrip(), width), "dim" if heading else ""))
+    return lines
 
 
 def place(location: Location, width: int) -> Text:

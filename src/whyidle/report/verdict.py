@@ -9,6 +9,7 @@ from whyidle.model.finding import Finding
 from whyidle.model.ledger import Ledger
 from whyidle.model.units import counted, percent
 
+NOTHING_TO_FIX = "Nothing here is worth fixing."
 _WORTH_SAYING = 0.05
 _SPENT = {
     Cause.COMMUNICATION: "on communication alone",
@@ -51,4 +52,4 @@ def verdict(ledgers: list[Ledger], findings: list[Finding], live: bool) -> str:
         return f"{opening[:-1]}, but {percent(findings[0].share)} is overhead. {findings[0].title}."
     if shares[worst] >= _WORTH_SAYING:
         return f"{opening} {subject} {percent(shares[worst])} {_SPENT[worst]}."
-    return f"{opening} {findings[0].title}." if findings else f"{opening} Nothing here is worth fixing."
+    return f"{opening} {findings[0].title}." if findings else f"{opening} {NOTHING_TO_FIX}"

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from whyidle.ledger.counters import Counters
 from whyidle.model import units
 from whyidle.model.causes import Cause
 from whyidle.model.ledger import Ledger
@@ -92,6 +93,17 @@ class Claim:
     key: str = ""  # tells one rule's claims apart; those with the same key are one finding over all ranks
 
 
+class Sign(NamedTuple):
+    """What one GPU's counters show. The title and the evidence follow that GPU's name."""
+
+    title: str
+    evidence: str
+    fix: str
+    level: Literal["note", "finding"]
+    share: float | None = None  # of the GPU's logged time, where the loss can be timed
+    cause: Cause | None = None
+
+
 @dataclass(frozen=True)
 class Rule:
     id: str
@@ -99,8 +111,9 @@ class Rule:
     summary: str
     explanation: str  # what it means and how it is measured
     fixes: str
-    check: Callable[[Subject], Iterable[Claim]]
-    needs: tuple[Literal["a GPU trace", "a live run", "several ranks"], ...] = ()
+    check: Callable[[Subject], Iterable[Claim]] = lambda subject: ()  # a rule of counters alone has none
+    needs: tuple[Literal["a GPU trace", "a live run", "several ranks", "sampled counters"], ...] = ()
+    on_counters: Callable[[Counters], Iterable[Sign]] | None = None
 
 
 def sentence(text: str) -> str:

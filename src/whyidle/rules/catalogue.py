@@ -13,9 +13,12 @@ from whyidle.rules import (
     frequent_sync,
     garbage_collection,
     host_work,
+    idle_allocation,
     input_buffer,
     input_starved,
     launch_bound,
+    low_utilization,
+    memory_pressure,
     model_too_small,
     no_gpu_used,
     pageable_copy,
@@ -28,6 +31,7 @@ from whyidle.rules import (
     small_batch,
     straggler,
     thread_oversubscription,
+    throttled,
     unused_gpu,
     worker_respawn,
 )
@@ -64,7 +68,11 @@ RULES = [
         slow_startup,
         input_buffer,
         short_dataset,
+        throttled,
+        idle_allocation,
+        low_utilization,
+        memory_pressure,
     )
 ]
 PLACEMENT_RULES = [module.RULE for module in (no_gpu_used, cpu_fallback, repeated_copy, frequent_sync)]
-FAMILIES = ("Input", "Host", "Device", "Placement", "Many GPUs")
+FAMILIES = ("Input", "Host", "Device", "Placement", "Many GPUs", "Hardware")

@@ -59,6 +59,7 @@ def _missing(rule: Rule, subjects: list[Subject]) -> str | None:
         "a GPU trace": any(subject.on_gpu for subject in subjects),
         "a live run": any(subject.recording for subject in subjects),
         "several ranks": len(subjects) > 1,
+        "sampled counters": any(subject.on_gpu and subject.gpu_samples for subject in subjects),
     }
     return next((need for need in rule.needs if not met[need]), None)
 

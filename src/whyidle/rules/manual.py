@@ -7,6 +7,7 @@ import re
 import textwrap
 from typing import NamedTuple
 
+from whyidle.rules.base import Rule
 from whyidle.rules.catalogue import FAMILIES, RULES
 
 _DOC_WIDTH = 116
@@ -21,6 +22,10 @@ class Page(NamedTuple):
     needs: list[str]
 
 
+def _need(rule: Rule, need: str) -> str:
+    return f"{need} or sampled counters" if rule.on_counters and need != "sampled counters" else need
+
+
 def pages() -> list[Page]:
     def parts(text: str, separator: str) -> list[str]:
         return [" ".join(part.split()) for part in re.split(separator, inspect.cleandoc(text)) if part.strip()]
@@ -32,7 +37,7 @@ def pages() -> list[Page]:
             rule.summary,
             parts(rule.explanation, "\n\n"),
             parts(rule.fixes, r"(?m)^- "),
-            [*rule.needs],
+            [_need(rule, need) for need in rule.needs],
         )
         for rule in sorted(RULES, key=lambda rule: (FAMILIES.index(rule.family), rule.id))
     ]

@@ -1,18 +1,28 @@
-"""Collectives reach a small part of what the link can carry."""
+"""A link between GPUs, or to the host, carries a small part of what it should."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from whyidle.ledger.counters import Counters, Values
 from whyidle.model import units
 from whyidle.model.causes import Cause
 from whyidle.model.peaks import peaks_for
+from whyidle.model.telemetry import Counter, GpuSeries, Link
 from whyidle.rules import gain
-from whyidle.rules.base import Claim, Rule, Subject
+from whyidle.rules.base import Claim, Rule, Sign, Subject
 
 _LARGE_BYTES = 16 * 2**20  # smaller messages cannot fill any link
 _ATTAINABLE = 0.7  # of a link's rate, what NCCL reaches on large messages
 _SLOW = 0.25
+_LANE_MB_S = {1: 250, 2: 500, 3: 985, 4: 1969, 5: 3938, 6: 7563}  # by PCIe generation, in one direction
+_HALVED, _CRIPPLED = 0.55, 0.27  # many slots are wired for half the lanes on purpose, and few for a quarter
+_MOSTLY = 0.9  # of the time under load; a link takes a moment to speed up when work begins
+_CROWDED = 0.5  # of what the link carries
+_LINK_COUNTERS: tuple[tuple[Counter, Counter, str], ...] = (
+    ("pcie_generation", "max_pcie_generation", "Gen{}"),
+    ("pcie_width", "max_pcie_width", "x{}"),
+)
 
 
 def check(subject: Subject) -> Iterator[Claim]:
@@ -43,19 +53,84 @@ def check(subject: Subject) -> Iterator[Claim]:
     )
 
 
+def on_counters(gpu: Counters) -> Iterator[Sign]:
+    """The link at its best under load, against what the GPU and its slot can do."""
+    kept, said, mb_s = 1.0, [], 1.0
+    for now, most, form in _LINK_COUNTERS:
+        best, top = _under_load(gpu, gpu[now]), int(gpu.peak(most) or 0)
+        size = _LANE_MB_S if now == "pcie_generation" else {best: best, top: top}
+        mb_s *= size.get(best, 0)
+        if 0 < best < top and top in size:
+            kept *= size[best] / size[top]
+            said.append(f"{form.format(best)} of {form.format(top)}")
+    if kept > _HALVED:
+        return
+    traffic = max(gpu.mean("pcie_rx_mb_s", gpu.busy) or 0, gpu.mean("pcie_tx_mb_s", gpu.busy) or 0)
+    crowded = bool(mb_s) and traffic >= _CROWDED * mb_s
+    effect = (
+        f"It carries {units.size(traffic * 1e6)}/s, near its limit." if crowded else "That slows copies, not kernels."
+    )
+    yield Sign(
+        "has a degraded PCIe link",
+        f"Under load the link runs at {' and '.join(said)}, {units.percent(kept)} of its bandwidth. {effect}",
+        "Reseat the card, check its riser and the BIOS's slot settings, or move it to a slot with all its lanes.",
+        "finding" if crowded or kept <= _CRIPPLED else "note",
+        cause=Cause.COPY,
+    )
+
+
+def _under_load(gpu: Counters, values: Values | None) -> int:
+    """The highest level, or 0 if unknown. A few samples above the rest do not clear a link that is mostly slow."""
+    if values is None or not (loaded := gpu.busy & (values > 0)).any():
+        return 0
+    best, total = int(values.max(initial=0, where=loaded)), gpu.time(loaded)
+    while best > 1 and total and gpu.time(loaded & (values < best)) >= _MOSTLY * total:
+        best = int(values.max(initial=0, where=loaded & (values < best)))
+    return best
+
+
+def on_topology(gpus: list[GpuSeries], links: list[Link]) -> Iterator[Sign]:
+    """Only ever a note: the topology does not say which GPUs work together."""
+    far = [link for link in links if link.kind == "SYS"]
+    built_for_nvlink = bool(gpus) and all((peaks := peaks_for(gpu.name)) and peaks.link_gb_s for gpu in gpus)
+    if links and built_for_nvlink and not any(link.kind.startswith("NV") for link in links):
+        yield Sign(
+            "No NVLink joins these GPUs, though their model has it",
+            "The topology shows only PCIe between them.",
+            "Check `nvidia-smi nvlink -s`, and that nvidia-fabricmanager runs. A virtual machine may hide the links.",
+            "note",
+            cause=Cause.COMMUNICATION,
+        )
+    elif far:
+        yield Sign(
+            "Some GPUs reach each other only across CPU sockets",
+            f"GPUs {far[0].first} and {far[0].second} are such a pair. That is the slowest path within a machine.",
+            "Give a job that needs only some of the GPUs those that share NVLink or a PCIe switch.",
+            "note",
+            cause=Cause.COMMUNICATION,
+        )
+
+
 RULE = Rule(
     "slow-interconnect",
     "Many GPUs",
-    "Collectives reach a small part of the link's bandwidth.",
+    "A link carries a small part of what it should.",
     """
     Bus bandwidth is a collective's size over its time, scaled by how often each byte crosses a link. This fires
     when the fastest collectives of 16 MB or more, in a job on one node, reach under a quarter of the GPU's NVLink
     or PCIe rate. It needs message sizes, which recent PyTorch traces record. Jobs across nodes are not judged.
+
+    In a log of counters, it fires when the PCIe link stays under its generation or width while the GPU is under
+    load; an idle GPU lowers its link by design. Half the bandwidth is a note, since many slots are wired so. It is
+    a finding at a quarter, or when traffic fills half of what is left. A topology adds a note if GPUs meet only
+    across CPU sockets, or lack the NVLink that their model has.
     """,
     """
     - Check the topology, and that peer-to-peer transfers are not disabled.
     - In a container, give NCCL enough shared memory.
+    - For a degraded PCIe link, reseat the card, and check its riser and its slot.
     """,
     check,
     ("a GPU trace",),
+    on_counters,
 )

@@ -1,14 +1,20 @@
-"""The job sees GPUs that it does not use."""
+"""GPUs go unused, or are used unevenly."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from whyidle.ledger.counters import Counters
 from whyidle.model import units
 from whyidle.model.causes import Cause
-from whyidle.rules.base import Claim, Rule, Subject
+from whyidle.rules.base import Claim, Rule, Sign, Subject
 
 _IDLE_PCT = 2
+_MOSTLY_EMPTY, _SOMETIMES_EMPTY = 0.25, 0.05  # a log begun early or left running has some empty time
+_TOGETHER = 0.8  # two GPUs that are each in use for this much of a log work at the same time
+_LEADER_PCT, _BEHIND_PCT = 70, 30  # the ranks of a balanced job are within a few points of each other
+_LIKE_MEMORY = 0.8  # and hold about as much memory
 
 
 def check(subject: Subject) -> Iterator[Claim]:
@@ -45,14 +51,64 @@ def check(subject: Subject) -> Iterator[Claim]:
     )
 
 
+def on_counters(gpu: Counters) -> Iterator[Sign]:
+    if not gpu.parked.any() or not gpu.enough(empty := gpu.parked & ~gpu.holding):
+        return
+    if (share := gpu.share(empty)) < _SOMETIMES_EMPTY:
+        return
+    held = "" if gpu["memory_mib"] is None else ", and held next to no memory"
+    yield Sign(
+        "does nothing" if gpu.never_works else f"stands unused {units.percent(share)} of the time",
+        f"It ran no kernel {gpu.lasting(empty)}{held}.",
+        "Give it work, or stop paying for it: queue jobs, spread one over more GPUs, or rent fewer.",
+        "finding" if share >= _MOSTLY_EMPTY else "note",
+        share,
+    )
+
+
+class Load(NamedTuple):
+    """What is kept of a GPU that was in use throughout, to compare it with the others of its host."""
+
+    utilization_pct: float
+    memory_mib: float | None
+    pids: frozenset[int]
+
+
+def load_of(gpu: Counters) -> Load | None:
+    if gpu.mean_in_use_pct is None or gpu.share(gpu.in_use) < _TOGETHER:
+        return None
+    pids = frozenset(each.pid for each in gpu.series.processes if each.mean_utilization_pct != 0)
+    return Load(gpu.mean_in_use_pct, gpu.peak("memory_mib"), pids)
+
+
+def uneven(own: Load, leader: Load, leader_name: str) -> Iterator[Sign]:
+    """It claims no time: that is `low-utilization`'s."""
+    if leader.utilization_pct < _LEADER_PCT or leader.utilization_pct - own.utilization_pct < _BEHIND_PCT:
+        return
+    less, more = sorted((own.memory_mib or 0, leader.memory_mib or 0))
+    one_job = bool(own.pids & leader.pids) or less > _LIKE_MEMORY * more
+    yield Sign(
+        "does much less than others on its host",
+        f"It is busy {own.utilization_pct:.0f}% of the time, and {leader_name} {leader.utilization_pct:.0f}%. "
+        + ("They look like one job." if one_job else "They may be separate jobs."),
+        "If they are one job, even out its shards or stages. The GPU that looks least busy may be the one that the "
+        "others wait for, since waiting in a collective counts as busy.",
+        "finding" if one_job else "note",
+    )
+
+
 RULE = Rule(
     "unused-gpu",
     "Many GPUs",
-    "The job sees GPUs that it does not use.",
+    "GPUs go unused, or are used unevenly.",
     """
     No framework spreads a model over several GPUs by itself. This is a finding when NVML shows the other GPUs idle,
     or when the framework is TensorFlow or JAX, which reserve every GPU that they see. Otherwise they may belong to
     other jobs, and it is a note.
+
+    In a log of counters, it is a finding when a GPU stands empty for a quarter of the time, in stretches of five
+    minutes or more, or throughout a log of 20 seconds or more. It also fires on uneven use: a GPU that is 30 points
+    less busy than another on its host. That is a finding if they share a process or hold like amounts of memory.
     """,
     """
     - Use them: `tf.distribute.MirroredStrategy`, PyTorch's DDP under `torchrun`, or JAX sharding.
@@ -60,4 +116,5 @@ RULE = Rule(
     """,
     check,
     ("a GPU trace",),
+    on_counters,
 )
