@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+import psutil
 
+from whyidle.model.gpu_sample import GpuSample
 from whyidle.readers import run_folder
+from whyidle.system import visible
 from whyidle.system.nvml import Gpus
 
 _PERIOD_S = 0.5
@@ -34,8 +38,25 @@ def logging_gpus(folder: Path) -> Iterator[None]:
 def _log(path: Path, done: threading.Event) -> None:
     began = time.monotonic()
     with contextlib.closing(Gpus()) as gpus, contextlib.suppress(OSError):
+        # The rest of a shared machine is not this job's to answer for. With all hidden, their idleness matters.
+        own = set(visible.cuda_order(os.environ, gpus.identities()) or ())
         while len(gpus):
+            samples = gpus.sample()
+            if own:
+                own |= _used_by_job([sample for sample in samples if sample.index not in own])
             with path.open("ab") as file:
-                file.writelines(msgspec.json.encode(sample) + b"\n" for sample in gpus.sample())
+                file.writelines(msgspec.json.encode(each) + b"\n" for each in samples if not own or each.index in own)
             if done.wait(min(max(_PERIOD_S, (time.monotonic() - began) / _PERIODS_PER_RUN), _LONGEST_PERIOD_S)):
                 return
+
+
+def _used_by_job(samples: list[GpuSample]) -> set[int]:
+    """A job may set CUDA_VISIBLE_DEVICES anew for itself."""
+    return {sample.index for sample in samples if any(_is_ours(each.pid) for each in sample.processes or ())}
+
+
+def _is_ours(pid: int) -> bool:
+    try:
+        return any(parent.pid == os.getpid() for parent in psutil.Process(pid).parents())
+    except (psutil.Error, OverflowError):
+        return False

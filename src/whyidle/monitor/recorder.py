@@ -1,0 +1,95 @@
+"""Appends samples to a recording. Each is one write, so a kill loses nothing that was sampled before it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import sys
+import time
+
+import msgspec
+
+import whyidle
+from whyidle.model.errors import InputError
+from whyidle.model.gpu_lines import FORMAT, MAGIC, Card, Header, Processes
+from whyidle.model.gpu_sample import COUNTERS, GpuSample
+from whyidle.monitor.snapshot import Machine
+
+_SYNC_S = 30.0  # what a power cut can lose
+
+
+class Recorder:
+    def __init__(self, path: str, machine: Machine) -> None:
+        self._path = path
+        self._cards: dict[int, Card] = {}
+        self._synced_s = time.monotonic()
+        try:
+            # Private, since it names other people's processes.
+            self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0), 0o600)
+        except OSError as error:
+            raise InputError(f"Cannot record to {path}: {error.strerror}. Choose another place.") from None
+        try:
+            self._claim()
+            offset_s = time.localtime().tm_gmtoff
+            self._write([Header(FORMAT, whyidle.__version__, list(COUNTERS), machine.host, offset_s, machine.links)])
+        except InputError:
+            os.close(self._file)
+            raise
+
+    def add(self, samples: list[GpuSample]) -> None:
+        cards = [Card(each.index, each.uuid, each.name, each.mig, each.error) for each in samples]
+        lines: list[object] = [card for card in cards if self._cards.get(card.index) != card]
+        self._cards = {card.index: card for card in cards}
+        lines += ([each.time_s, each.index, *(_short(getattr(each, name)) for name in COUNTERS)] for each in samples)
+        rows = [
+            (sample.index, each.pid, each.name, _short(each.memory_mib), _short(each.utilization_pct))
+            for sample in samples
+            for each in sample.processes or ()
+        ]
+        self._write([*lines, Processes(rows)] if rows else lines)
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def _claim(self) -> None:
+        status = os.fstat(self._file)
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{self._path} is a pipe or a device. Give --record a file.")
+        if status.st_size and os.read(self._file, len(MAGIC)) != MAGIC:
+            raise InputError(f"{self._path} is not a recording, and will not be overwritten. Choose another name.")
+        if sys.platform != "win32":
+            import fcntl
+
+            try:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"Another whyidle is recording to {self._path}. Choose another name.") from None
+            except OSError:
+                pass  # some network file systems have no locks
+            with contextlib.suppress(OSError):
+                if not status.st_size:
+                    os.fchmod(self._file, 0o600)
+        if status.st_size:
+            os.lseek(self._file, -1, os.SEEK_END)
+            self._write_bytes(b"" if os.read(self._file, 1) == b"\n" else b"\n")  # the last session was cut short
+
+    def _write(self, lines: list[object]) -> None:
+        self._write_bytes(b"".join(msgspec.json.encode(line) + b"\n" for line in lines))
+
+    def _write_bytes(self, content: bytes) -> None:
+        try:
+            while content:
+                content = content[os.write(self._file, content) :]
+            if time.monotonic() - self._synced_s >= _SYNC_S:
+                self._synced_s = time.monotonic()
+                os.fsync(self._file)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {self._path}: {error.strerror}. What it holds is kept. Free some space, and go on."
+            ) from None
+
+
+def _short(value: float | None) -> float | None:
+    """`80` for `80.0`, and no more digits than the driver measures."""
+    return value if value is None else int(value) if value == int(value) else round(value, 3)

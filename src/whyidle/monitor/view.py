@@ -1,0 +1,130 @@
+"""Lays out one screen of `top`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from whyidle.model import units
+from whyidle.monitor import hints, tables
+from whyidle.monitor.cells import Line, fitted, gibibytes, number, rates, sparkline
+from whyidle.monitor.snapshot import Job, Machine, Snapshot
+
+_MEANING = "Util is only the time in which some kernel ran, not how much of the GPU it used."
+_BLANK: Line = []
+_WIDE = 120
+_SMALLEST_SHARE = 0.005
+_FEWEST_PROCESSES = 2  # that are shown before the blank lines and the later hints are
+_UNLIMITED = 10**6
+
+
+def render(
+    machine: Machine, history: Sequence[Snapshot], width: int, height: int | None = None, status: str = ""
+) -> list[Line]:
+    """With no height it is a snapshot, which has no history and may be of any length."""
+    past, live, room = list(history)[-width:], height is not None, height or _UNLIMITED
+    now = past[-1]
+    head = [_title(machine, status), _host(past, width, live)]
+    gpus: list[Line] = tables.gpus(past, width, live) if now.gpus else [[(no_gpus(machine.error), "yellow")]]
+    foot: list[Line] = [[(_MEANING, "dim")]] if now.gpus else []
+    room -= len(head) + len(foot)
+    gpus = _cut(gpus, room - 1, "GPUs")
+    room -= len(gpus)
+
+    advice, jobs = _hints(past), [line for job in now.jobs for line in _job(job)]
+    reserved = 1 + min(len(now.clients), _FEWEST_PROCESSES + 1) if now.clients else 0
+    advice = _cut(advice, max(room - len(jobs) - reserved, min(room, 2)), "hints")
+    jobs = _cut(jobs, room - len(advice), "lines")
+    room -= len(advice) + len(jobs)
+    whole = len(now.clients) < room
+    shown = len(now.clients) if whole else max(room - 2, 0)
+    processes = tables.processes(past, width, live, shown)
+    if not whole and now.clients and room > 0:
+        processes.append([(f"… {len(now.clients) - shown} more processes", "dim")])
+    room -= len(processes)
+    instances = _cut(tables.instances(now, width), room, "MIG instances")
+    notes = _notes(machine, now)[: max(room - len(instances), 0)]
+    room -= len(instances) + len(notes)
+
+    lines = list(head)
+    for section in filter(None, (gpus, advice, instances, processes, jobs, notes + foot)):
+        lines += [_BLANK, *section] if room > 0 else section
+        room -= 1
+    return [fitted(line, width) for line in lines[:height]]
+
+
+def no_gpus(error: str | None) -> str:
+    return f"No NVIDIA GPU answers ({error}). Run: whyidle doctor"
+
+
+def _cut(lines: list[Line], room: int, noun: str) -> list[Line]:
+    if len(lines) <= room:
+        return lines
+    return [*lines[: room - 1], [(f"… {len(lines) - room + 1} more {noun}", "dim")]] if room > 0 else []
+
+
+def _title(machine: Machine, status: str) -> Line:
+    parts = [time.strftime("%H:%M:%S"), machine.driver and f"driver {machine.driver}", status]
+    return [(machine.host, "bold"), ("  " + "  ".join(filter(None, parts)), "dim")]
+
+
+def _host(past: list[Snapshot], width: int, live: bool) -> Line:
+    host, wide = past[-1].host, width >= _WIDE
+    cores = f" of {host.cores} cores" if host.cores and (wide or not live) else ""
+    line: Line = [("CPU ", "dim"), (number(host.cpu_pct, "%") + cores, "")]
+    if not live:
+        line = [("Load ", "dim"), (number(host.load, digits=1) + cores, "")]
+    elif wide:
+        line.append((" " + sparkline([each.host.cpu_pct for each in past], width // 8), "cyan"))
+    used_mib, total_mib = (size and size / 2**20 for size in (host.memory_bytes, host.memory_total_bytes))
+    line += [("  RAM ", "dim"), (gibibytes(used_mib, total_mib), "")]
+    if live:
+        line += [("  disk r/w ", "dim"), (rates(host.disk_read_b_s, host.disk_write_b_s), "")]
+        line += [("  net in/out ", "dim"), (rates(host.network_in_b_s, host.network_out_b_s), "")]
+    return line
+
+
+def _hints(past: list[Snapshot]) -> list[Line]:
+    return [
+        [("Hint: ", "dim"), (f"GPU {_ranges(indices)}: ", "bold"), (hint.text, "red" if hint.urgency < 2 else "")]
+        for hint, indices in hints.hints(past).items()
+    ]
+
+
+def _job(job: Job) -> list[Line]:
+    facts = job.status
+    if job.steps is not None and job.step_s is not None:
+        facts = f"step {job.steps:,}, {units.duration(job.step_s * 1e9)} each"
+        facts += f"; none for {units.duration(job.stalled_s * 1e9)}" if job.stalled_s else ""
+    lines: list[Line] = [[("Job ", "dim"), (job.name or job.folder, "bold"), (f"  {facts}", "")]]
+    for label, shares in (("GPU, when profiled", job.device_shares), ("host, latest steps", job.host_shares)):
+        if shares:
+            line: Line = [(f"  {label}", "dim")]
+            for cause, share in sorted(shares.items(), key=lambda row: row[0] != "compute"):
+                if share >= _SMALLEST_SHARE:
+                    line.append((f"  {cause} {units.percent(share)}", "green" if cause == "compute" else "yellow"))
+            lines.append(line)
+    return lines + ([[(f"  {job.status}", "dim")]] if job.status and job.steps is not None else [])
+
+
+def _notes(machine: Machine, now: Snapshot) -> list[Line]:
+    notes = []
+    if machine.in_container and any(client.name is None for client in now.clients.values()):
+        notes.append("A process with no name is outside this container, or listed by the host's PID.")
+    if machine.cuda_order:
+        notes.append(
+            f"Under your CUDA_VISIBLE_DEVICES, cuda:0 and up are GPU {', '.join(map(str, machine.cuda_order))}."
+        )
+    elif machine.cuda_order is not None and now.gpus:
+        notes.append("Your CUDA_VISIBLE_DEVICES hides all of these from the jobs that you start.")
+    if machine.links:
+        kinds = [kind for _, _, kind in machine.links]
+        counts = (f"{kind} ({units.counted(kinds.count(kind), 'pair')})" for kind in dict.fromkeys(kinds))
+        notes.append(f"Links between GPUs: {', '.join(counts)}.")
+    return [[(note, "dim")] for note in notes]
+
+
+def _ranges(indices: list[int]) -> str:
+    starts = [index for index in indices if index - 1 not in indices]
+    ends = [index for index in indices if index + 1 not in indices]
+    return ",".join(str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends))

@@ -1,0 +1,132 @@
+"""What the operating system knows of the pids that the driver lists. A pid that may be another's gets no name."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import psutil
+
+_HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
+_GPU_MAPPING = re.compile(rb"/dev/nvidia|/dev/dxg|/libcuda\.so")
+_INTERPRETER = re.compile(r"(python|pypy)[\d.]*w?(\.exe)?")
+_OPTIONS_WITH_VALUE = ("-W", "-X")
+_LONGEST_NAME = 80
+_RETRY_S = 10.0
+
+
+class Process:
+    """Its arguments are never kept, since they may hold secrets, and its environment only as far as `variables`."""
+
+    def __init__(self, pid: int, variables: Iterable[str]) -> None:
+        self.pid = pid
+        self._process = psutil.Process(pid)
+        self.name = _name(_known(self._process.cmdline) or [], _known(self._process.name))
+        self.user: str | None = _known(self._process.username)
+        self.environment = environment(pid, variables)
+        self.inner_pid = _inner_pid(pid)  # in its own container, if that is not ours
+        self.cpu_pct: float | None = None  # of one core
+        self._cpu: tuple[float, float] | None = None
+
+    def update(self) -> bool:
+        """False once it has ended, even if its pid has been reused."""
+        if not _known(self._process.is_running):
+            return False
+        times, now_s = _known(self._process.cpu_times), time.monotonic()
+        before, self._cpu = self._cpu, times and (now_s, times.user + times.system)
+        self.cpu_pct = None
+        if before and self._cpu and now_s > before[0]:
+            self.cpu_pct = 100 * (self._cpu[1] - before[1]) / (now_s - before[0])
+        return True
+
+
+class Processes:
+    def __init__(self, variables: Iterable[str]) -> None:
+        self._variables = tuple(variables)
+        self._known: dict[int, Process] = {}
+        self._retry_at_s: dict[int, float] = {}
+        self.in_container = _namespace("self", "pid") not in (None, _HOST_PID_NAMESPACE)
+
+    def look_up(self, pids: Iterable[int]) -> dict[int, Process]:
+        known, retry_at_s, now_s = {}, {}, time.monotonic()
+        for pid in set(pids):
+            process = self._known.get(pid)
+            if process and process.update():
+                known[pid] = process
+            elif self._retry_at_s.get(pid, 0) > now_s:
+                retry_at_s[pid] = self._retry_at_s[pid]
+            elif (process := self._find(pid)) and process.update():
+                known[pid] = process
+            else:
+                retry_at_s[pid] = now_s + _RETRY_S
+        self._known, self._retry_at_s = known, retry_at_s
+        return known
+
+    def _find(self, pid: int) -> Process | None:
+        # In a container, older drivers give the host's pids and newer ones ours. The same number may be in use here.
+        if self.in_container and not _GPU_MAPPING.search(_read(pid, "maps")):
+            return None
+        found: Process | None = _known(Process, pid, self._variables) if pid > 0 else None
+        return found
+
+
+def environment(pid: int, variables: Iterable[str]) -> dict[str, str]:
+    """As it was when the process started. Another user's cannot be read."""
+    if sys.platform != "linux":
+        whole = _known(lambda: psutil.Process(pid).environ()) or {}
+        return {name: whole[name] for name in variables if name in whole}
+    block, found = b"\0" + _read(pid, "environ"), {}  # several times faster than psutil, for a look at every process
+    for name in variables:
+        _, present, rest = block.partition(b"\0%s=" % name.encode())
+        if present:
+            found[name] = os.fsdecode(rest.partition(b"\0")[0])
+    return found
+
+
+def path_of(pid: int, path: str) -> str:
+    """Where we find what a process, perhaps in a container, calls `path`."""
+    return path if _namespace(pid, "mnt") in (None, _namespace("self", "mnt")) else f"/proc/{pid}/root{path}"
+
+
+def _name(words: list[str], program: str | None) -> str | None:
+    """The program, and for Python its script or module."""
+    rest = iter(words[1:] if words and _INTERPRETER.fullmatch(os.path.basename(words[0])) else ())
+    for word in rest:
+        if word in _OPTIONS_WITH_VALUE:
+            next(rest, None)
+        elif word == "-" or re.match("-[A-Za-z]*?c", word):
+            break
+        elif not word.startswith("-"):
+            program = f"python {os.path.basename(word)}"
+            break
+    # Some programs put their whole command line in their name. Undecodable bytes could not be stored.
+    return program.encode(errors="replace").decode()[:_LONGEST_NAME] if program else None
+
+
+def _inner_pid(pid: int) -> int | None:
+    numbers = re.search(rb"^NSpid:\s+\d+(?:\s+(\d+))+$", _read(pid, "status"), re.MULTILINE)
+    return int(numbers[1]) if numbers else None
+
+
+def _namespace(pid: int | str, kind: str) -> str | None:
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{pid}/ns/{kind}")
+    return None
+
+
+def _read(pid: int, name: str) -> bytes:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return file.read()
+    return b""
+
+
+def _known(query: Any, *arguments: Any) -> Any:
+    try:
+        return query(*arguments)
+    except (psutil.Error, OSError, OverflowError):
+        return None
