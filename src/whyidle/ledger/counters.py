@@ -72,7 +72,8 @@ class Counters:
     def lasting(self, during: Mask) -> str:
         if self.duration_s is None:
             return f"in {np.count_nonzero(during):,} of {units.counted(self.count, 'sample')}"
-        return f"for {units.duration(self.time(during) * 1e9)} of {units.duration(self.duration_s * 1e9)}"
+        part, whole = units.duration(self.time(during) * 1e9), units.duration(self.duration_s * 1e9)
+        return f"for all {whole}" if part == whole else f"for {part} of {whole}"
 
     @cached_property
     def utilization(self) -> Values:
@@ -103,8 +104,10 @@ class Counters:
         if self.never_works or not self.idle.any():
             return self.idle
         starts = np.flatnonzero(np.concatenate(([True], self.idle[1:] != self.idle[:-1])))
-        long = self.idle[starts] & (np.add.reduceat(self.weights, starts) >= LONG_IDLE_S)
-        return np.repeat(long, np.diff(starts, append=self.count))
+        lengths = np.diff(starts, append=self.count)
+        # In a sparse log, a few idle samples in a row may each have hit a short pause.
+        long = (np.add.reduceat(self.weights, starts) >= LONG_IDLE_S) & (lengths >= _ENOUGH_SAMPLES)
+        return np.repeat(self.idle[starts] & long, lengths)
 
     @cached_property
     def in_use(self) -> Mask:

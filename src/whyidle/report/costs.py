@@ -12,7 +12,7 @@ from whyidle.report.text import table, wrapped
 
 _DAY_S = 86_400
 _WORTH_TOTALS_S = 60  # less costs next to nothing
-_LONG_S = 6 * 3600  # from here on the totals say as much as a rate
+_LONG_S = 3500  # from here on the totals say as much as a rate
 
 
 def money(amount: float, currency: str) -> str:

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 
 from rich.text import Text
 
 from whyidle.model import units
-from whyidle.report import costs
-from whyidle.report.document import GpuTelemetry, Report, Telemetry
+from whyidle.report import costs, trends
+from whyidle.report.document import GpuTelemetry, Report
 from whyidle.report.log_verdict import label, mean_utilization_pct
 from whyidle.report.text import clipped, table, wrapped
 
 _ALL_SHOWN, _SHOWN_GPUS, _SHOWN_HOSTS, _SHOWN_PROCESSES = 8, 4, 3, 4
 _MOST_IN_DETAIL = 64
-_SHOWN_DAYS = 7
-_LEVELS = "▁▂▃▄▅▆▇█"
-_SPARK = 24
-_FEWEST_POINTS = 6  # fewer make no curve
 _WORTH_RANKING_S = 600
 
 
@@ -34,7 +29,7 @@ def render(report: Report, width: int, details: bool) -> list[list[Text]]:
     shown = sorted(gpus, key=lambda gpu: _waste([gpu], currency), reverse=True) if ranked else gpus
     if len(gpus) > _ALL_SHOWN:
         shown = shown[: _MOST_IN_DETAIL if details else _SHOWN_GPUS]
-    rows = [(label(gpu, len(hosts) > 1), [gpu]) for gpu in shown]
+    rows = [(f"{gpu.host} " * (len(hosts) > 1 and bool(gpu.host)) + label(gpu, False), [gpu]) for gpu in shown]
     groups = [(f"Idlest {len(shown)} GPUs" if len(shown) < len(gpus) else "", rows)]
     if 1 < len(hosts) < len(gpus):
         worst = sorted(hosts.items(), key=lambda pair: _waste(pair[1], currency), reverse=True)
@@ -42,7 +37,7 @@ def render(report: Report, width: int, details: bool) -> list[list[Text]]:
         title = f"Idlest {len(worst)} hosts" if len(worst) < len(hosts) else "Hosts"
         groups.append((title, [(host or "unnamed", own) for host, own in worst]))
     lines += _table(groups, currency, width)
-    return [lines + _calendar(telemetry, width, details), _processes(gpus, len(hosts) > 1, width, details)]
+    return [lines + trends.calendar(telemetry, width, details), _processes(gpus, len(hosts) > 1, width, details)]
 
 
 def _waste(gpus: list[GpuTelemetry], currency: str | None) -> tuple[float, float]:
@@ -94,7 +89,7 @@ def _cells(gpus: list[GpuTelemetry], currency: str | None) -> dict[str, str]:
             f"{one.peak_memory_mib / 1024:.1f}/{total / 1024:.0f} GiB" if total else units.memory(one.peak_memory_mib)
         )
     return {
-        "over time": _spark(_course(gpus)),
+        "over time": trends.course(gpus),
         "busy": "" if mean is None else units.percent(mean / 100),
         "memory": memory,
         "power": f"{sum(watts):,.0f} W" if len(watts) == len(gpus) else "",
@@ -102,47 +97,6 @@ def _cells(gpus: list[GpuTelemetry], currency: str | None) -> dict[str, str]:
         "idle": units.duration(sum(gpu.idle_s or 0 for gpu in timed) * 1e9).replace("0 µs", "0 s") if timed else "",
         "wasted": costs.money(sum(gpu.idle_cost or 0 for gpu in timed), currency) if timed and currency else "",
     }
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else None
-
-
-def _course(gpus: list[GpuTelemetry]) -> list[float | None]:
-    histories = [gpu.history.utilization_pct for gpu in gpus if gpu.history and gpu.history.utilization_pct]
-    if len({len(history) for history in histories}) != 1 or len(histories[0]) < _FEWEST_POINTS:
-        return []
-    points = [_mean(column) for column in zip(*histories)]
-    count = min(len(points), _SPARK * 2 // 3)
-    return [_mean(points[len(points) * n // count : len(points) * (n + 1) // count]) for n in range(count)]
-
-
-def _spark(values: Sequence[float | None]) -> str:
-    top = len(_LEVELS) - 1
-    return "".join(" " if pct is None else _LEVELS[min(max(round(pct / 100 * top), 0), top)] for pct in values)
-
-
-def _calendar(telemetry: Telemetry, width: int, details: bool) -> list[Text]:
-    lines = []
-    if known := [(pct, hour) for hour, pct in enumerate(telemetry.utilization_by_hour_pct or []) if pct is not None]:
-        (low, low_hour), (high, high_hour) = min(known), max(known)
-        span = f"{low:.0f}% at {low_hour}:00, {high:.0f}% at {high_hour}:00" if high - low >= 5 else "even"
-        lines.append(f"By hour  0 {_spark(telemetry.utilization_by_hour_pct or [])} 23  {span}")
-    if len(days := telemetry.days) > 1:
-        room = max(width - 48, _SHOWN_DAYS)
-        worst, best = (pick(days, key=lambda day: day.mean_utilization_pct) for pick in (min, max))
-        span = ", ".join(f"{day.mean_utilization_pct:.0f}% on {day.date[5:]}" for day in (worst, best))
-        span = span if best.mean_utilization_pct - worst.mean_utilization_pct >= 5 else "even"
-        lines.append(
-            f"By day   {days[-room:][0].date[5:]} {_spark([day.mean_utilization_pct for day in days[-room:]])}  {span}"
-        )
-        if details:
-            lines += [
-                f"  {day.date}  {day.mean_utilization_pct:3.0f}% of {units.figure(day.gpu_hours)} GPU-hours"
-                for day in days
-            ]
-    return [Text(clipped(line, width)) for line in lines]
 
 
 def _processes(gpus: list[GpuTelemetry], with_host: bool, width: int, details: bool) -> list[Text]:

@@ -16,7 +16,7 @@ _NOTHING_WRONG_PCT = 70
 
 def label(gpu: GpuTelemetry, with_host: bool) -> str:
     own = f"GPU {gpu.index}" if gpu.index is not None else gpu.uuid[:12] if gpu.uuid else "a GPU"
-    return f"{gpu.host} {own}" if with_host and gpu.host else own
+    return f"{own} on {gpu.host}" if with_host and gpu.host else own
 
 
 def mean_utilization_pct(gpus: Sequence[GpuTelemetry]) -> float | None:

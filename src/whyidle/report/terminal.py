@@ -16,6 +16,7 @@ from whyidle.report.log_verdict import mean_utilization_pct
 from whyidle.report.text import WIDTH, clipped, place, spread, wrapped
 
 _FULL_FINDINGS = 2
+_FEW_GPUS = 4  # the rows of more leave room for only one finding in full
 _SHOWN_NOTES = 3
 _SHOWN_WARNINGS = 5
 _SHOWN_DEVICES = 8
@@ -29,6 +30,8 @@ def render(report: Report, width: int = WIDTH, details: bool = False) -> list[Te
     timed = _is_timed(report)
     sampled = report.basis == "telemetry"
     full = len(report.findings) if details or not (timed or sampled) else _FULL_FINDINGS
+    if sampled and not details and report.telemetry and len(report.telemetry.gpus) > _FEW_GPUS:
+        full = 1
     has_steps = timed and (report.steps is not None or report.run is None)
     sections = [
         wrapped(report.verdict, width, style="bold"),

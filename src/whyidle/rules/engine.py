@@ -55,11 +55,13 @@ def diagnose(subjects: list[Subject], placement_only: bool = False) -> Diagnosis
 
 
 def _missing(rule: Rule, subjects: list[Subject]) -> str | None:
+    if rule.on_counters and any(subject.gpu_samples and not subject.on_gpu for subject in subjects):
+        return "a GPU trace"  # a host report claims nothing about a GPU, whatever was sampled
     met = {
         "a GPU trace": any(subject.on_gpu for subject in subjects),
         "a live run": any(subject.recording for subject in subjects),
         "several ranks": len(subjects) > 1,
-        "sampled counters": any(subject.on_gpu and subject.gpu_samples for subject in subjects),
+        "sampled counters": any(subject.gpu_samples for subject in subjects),
     }
     return next((need for need in rule.needs if not met[need]), None)
 

@@ -18,7 +18,15 @@ ALL = [
 # A job's ledger already says why its GPUs idle, and the machine's other GPUs are not its business.
 FOR_A_JOB = [each.RULE for each in (throttled, low_utilization, memory_pressure, slow_interconnect)]
 
-_NAMED_OTHERS = 3
+_NAMED_OTHERS = 2
+_SEVERAL = {
+    "throttled": "are throttled",
+    "idle-allocation": "hold memory and do nothing",
+    "unused-gpu": "are underused",
+    "low-utilization": "do little while they are in use",
+    "memory-pressure": "are near their memory limit",
+    "slow-interconnect": "have degraded PCIe links",
+}
 _READS: dict[str, tuple[str, Sequence[Counter]]] = {
     "throttled": ("clocks or throttle reasons", ("throttle", "sm_clock_mhz")),
     "idle-allocation": ("memory in use", ("memory_mib",)),
@@ -96,14 +104,18 @@ class Examination:
     def _merged(self, rule: str, seen: list[_Seen]) -> Finding:
         worst, *others = sorted(seen, key=lambda each: -(each.sign.share or 0) * each.whole)
         entry = _entry(rule, worst.sign)
-        entry.title = sentence(f"{worst.name} {entry.title}")
         if names := [name for name in dict.fromkeys(each.name for each in others) if name != worst.name]:
-            entry.title += f" (and {len(names):,} more)"
+            entry.title = f"{len(names) + 1:,} GPUs {_SEVERAL[rule]}"
             rest = f" and {len(names) - _NAMED_OTHERS:,} more" if len(names) > _NAMED_OTHERS else ""
-            entry.evidence += f" This rule also fires on {', '.join(names[:_NAMED_OTHERS])}{rest}."
+            entry.evidence = (
+                f"{sentence(worst.name)} {worst.sign.title}. {entry.evidence} "
+                f"Also {', '.join(names[:_NAMED_OTHERS])}{rest}."
+            )
+        else:
+            entry.title = sentence(f"{worst.name} {entry.title}")
         if lost := sum((each.sign.share or 0) * each.whole for each in seen):
             entry.share = float(f"{lost / sum(self._wholes):.4g}")
-            entry.lost_us = round(lost / len(self._wholes) * 1e6) if self._timed else None
+            entry.lost_us = round(lost / len(self._wholes) * 1e6, 0) if self._timed else None
         return entry
 
 

@@ -43,9 +43,9 @@ RULE = Rule(
     "A process holds a GPU's memory and runs nothing.",
     """
     A forgotten notebook, a hung job or a server with no requests keeps others off the GPU. This counts stretches of
-    five minutes or more with no kernel and at least 2 GiB in use, or a quarter of a small GPU. It is a finding when
-    they make up 5% of the log, or when a log of a minute or more is like that throughout. A snapshot cannot tell
-    this from a pause, so there it is a note.
+    five minutes and ten samples or more with no kernel and at least 2 GiB in use, or a quarter of a small GPU.
+    It is a finding when they make up 5% of the log, or when a log of a minute or more is like that throughout. A
+    snapshot cannot tell this from a pause, so there it is a note.
     """,
     """
     - End the process, or have the scheduler or the notebook server end idle ones.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from whyidle.ledger.counters import Counters, Values
 from whyidle.model import units
 from whyidle.model.causes import Cause
@@ -83,9 +85,9 @@ def _under_load(gpu: Counters, values: Values | None) -> int:
     """The highest level, or 0 if unknown. A few samples above the rest do not clear a link that is mostly slow."""
     if values is None or not (loaded := gpu.busy & (values > 0)).any():
         return 0
-    best, total = int(values.max(initial=0, where=loaded)), gpu.time(loaded)
+    best, total = int(np.fmax.reduce(values * loaded)), gpu.time(loaded)
     while best > 1 and total and gpu.time(loaded & (values < best)) >= _MOSTLY * total:
-        best = int(values.max(initial=0, where=loaded & (values < best)))
+        best = int(np.fmax.reduce(values * (loaded & (values < best))))
     return best
 
 

@@ -21,7 +21,9 @@ _AT_LIMIT = 0.97  # of the power limit
 _LOWERED_LIMIT = 0.85  # of the rated power; some boards ship a little under it
 _COSTLY_CAP, _DEEP_CAP = 0.1, 0.3  # dense work at the stock limit lowers the clock by up to the second, by design
 _SMALL_BOARD_W = 165  # and on boards this frugal by more
-_CLEAR_DROP = 0.1  # where the driver gave no reason; boost clocks sag by less as any GPU warms up
+# Where the driver gave no reason: boost clocks sag by less than the first as any GPU warms up, and healthy boards
+# run up to the second under their top clock.
+_CLEAR_DROP, _SURE_DROP = 0.1, 0.15
 
 
 class _Reason(NamedTuple):
@@ -83,7 +85,7 @@ def _judge(gpu: Counters, reason: _Reason, during: Mask, normal_mhz: float | Non
         return None
     timed, by_design = gpu.enough(gpu.weights > 0), reason is _CAP and _by_design(gpu, during, drop or 0)
     costly = often >= _OFTEN if loss is None else loss >= _FINDING_SHARE
-    proven = timed or (said and reason is not _CAP)
+    proven = (timed and (drop or 0) >= _SURE_DROP) or (said and (timed or reason is not _CAP))
     level: Literal["note", "finding"] = "finding" if costly and proven and not by_design else "note"
     fix = "Nothing: dense work at the stock limit does this by design." if by_design else reason.fix
     evidence = _evidence(gpu, reason, during, clock_mhz, normal_mhz, said)

@@ -1,0 +1,155 @@
+"""Each rule that reads counters: where it fires, and near misses where it must not."""
+
+import numpy as np
+import pytest
+from counter_logs import gpu, report, spells
+
+from whyidle.model.telemetry import Link, ProcessUse, Throttle
+
+HOT = {"throttle": Throttle.THERMAL, "sm_clock_mhz": 1200, "temperature_c": 88}
+CAPPED = {"throttle": Throttle.POWER_CAP, "power_w": 700}
+CLIMB = np.linspace(30_000, 80_500, 601)
+
+
+def rules(found):
+    return [entry.rule for entry in found.findings], [entry.rule for entry in found.notes]
+
+
+FAULTS = {
+    "steadily low": ("low-utilization", gpu(utilization_pct=35), 0.65, "35%"),
+    "saw-tooth": ("low-utilization", gpu(utilization_pct=[100] * 8 + [0] * 2), 0.2, "about every 10 s"),
+    "pauses, sparsely sampled": (
+        "low-utilization",
+        gpu(times=np.arange(200) * 300, utilization_pct=[99, 99, 0, 0]),
+        0.5,
+        "50%",
+    ),
+    "thin kernels": ("low-utilization", gpu(sm_active_pct=8), None, "8% of its SMs"),
+    "heat": ("throttled", gpu(**HOT), 0.38, "88 °C"),
+    "heat, in a snapshot": ("throttled", gpu(1, **HOT), None, "1,200 MHz"),
+    "heat, with no clocks": ("throttled", gpu(throttle=Throttle.HARDWARE_THERMAL, sm_clock_mhz=None), None, "heat"),
+    "heat, with no reasons": (
+        "throttled",
+        gpu(throttle=None, temperature_c=spells((70, 300), (88, 301)), sm_clock_mhz=spells((1800, 300), (1080, 301))),
+        0.19,
+        "inferred",
+    ),
+    "power brake": ("throttled", gpu(throttle=Throttle.POWER_BRAKE, sm_clock_mhz=495), 0.73, "protection"),
+    "lowered limit": ("throttled", gpu(**CAPPED, power_limit_w=400, sm_clock_mhz=1584), 0.19, "400 W"),
+    "deep power cap": ("throttled", gpu(**CAPPED, sm_clock_mhz=990), 0.49, "power limit"),
+    "leak": ("memory-pressure", gpu(memory_mib=CLIMB), None, "grew steadily"),
+    "cache flushes": ("memory-pressure", gpu(memory_mib=[81_000] * 50 + [60_000] * 5), None, "fell back 10 times"),
+    "forgotten": (
+        "idle-allocation",
+        gpu(utilization_pct=0, processes=[ProcessUse(41, "jupyter", 59_000), ProcessUse(2, "Xorg", 90)]),
+        1,
+        "pid 41 (jupyter)",
+    ),
+    "hung": ("idle-allocation", gpu(1201, utilization_pct=spells((97, 600), (0, 601))), 0.5, "10 min of 20 min"),
+    "empty": ("unused-gpu", gpu(utilization_pct=0, memory_mib=4), 1, "does nothing"),
+    "four lanes": ("slow-interconnect", gpu(pcie_width=4), None, "x4 of x16"),
+    "stuck at Gen1": ("slow-interconnect", gpu(1, pcie_generation=1), None, "Gen1 of Gen5"),
+    "half a link, crowded": ("slow-interconnect", gpu(pcie_width=8, pcie_rx_mb_s=25_000), None, "near its limit"),
+}
+
+
+@pytest.mark.parametrize(("rule", "series", "share", "words"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_is_the_one_finding(rule, series, share, words):
+    found = report(series)
+    assert rules(found) == ([rule], [])
+    (finding,) = found.findings
+    assert finding.share == (share and pytest.approx(share, abs=0.01))
+    assert words in f"{finding.title} {finding.evidence}"
+    assert finding.fix and finding.speedup is None
+
+
+HEALTHY = {
+    "steady": gpu(),
+    "start-up and wrap-up": gpu(utilization_pct=spells((0, 200), (96, 301), (0, 100))),
+    "a dip for each checkpoint": gpu(3601, utilization_pct=[98] * 285 + [0] * 15),
+    "between two jobs": gpu(
+        utilization_pct=spells((97, 200), (0, 200), (97, 201)), memory_mib=spells((6e4, 200), (4, 200), (6e4, 201))
+    ),
+    "five low samples": gpu(5, utilization_pct=10),
+    "a low snapshot": gpu(1, utilization_pct=10),
+    "an empty snapshot": gpu(1, utilization_pct=0, memory_mib=4),
+    "busy SMs": gpu(sm_active_pct=70),
+    "idle clocks": gpu(1, utilization_pct=0, memory_mib=4, throttle=Throttle.IDLE | Throttle.THERMAL, sm_clock_mhz=210),
+    "a power cap that costs nothing": gpu(**CAPPED, sm_clock_mhz=1900),
+    "a power cap of unknown cost": gpu(**CAPPED, sm_clock_mhz=None),
+    "a moment of heat": gpu(throttle=[0] * 99 + [Throttle.THERMAL], sm_clock_mhz=[1980] * 99 + [1200]),
+    "hot at full speed": gpu(throttle=None, temperature_c=85, sm_clock_mhz=1950),
+    "chosen clocks": gpu(throttle=Throttle.APPLICATION_CLOCKS, sm_clock_mhz=1200),
+    "JAX's pool": gpu(memory_mib=0.76 * 81_559),
+    "vLLM's pool": gpu(memory_mib=79_000, processes=[ProcessUse(1, "VLLM::EngineCore", 79_000)]),
+    "a climb that stays clear": gpu(memory_mib=CLIMB * 0.8),
+    "an idle link": gpu(1, utilization_pct=0, memory_mib=4, pcie_generation=1, pcie_width=8),
+    "a link that wakes up": gpu(pcie_generation=spells((1, 3), (5, 598))),
+    "an unknown link": gpu(pcie_width=np.nan, max_pcie_generation=None),
+}
+
+
+@pytest.mark.parametrize("series", HEALTHY.values(), ids=HEALTHY)
+def test_a_healthy_gpu_gets_no_word(series):
+    assert rules(report(series)) == ([], [])
+
+
+HINTS = {
+    "a little low": ("low-utilization", gpu(utilization_pct=78)),
+    "the stock power limit": ("throttled", gpu(**CAPPED, sm_clock_mhz=1600)),
+    "a T4 as designed": ("throttled", gpu(name="Tesla T4", **CAPPED, power_limit_w=70, sm_clock_mhz=1100)),
+    "a capped snapshot": ("throttled", gpu(1, **CAPPED, sm_clock_mhz=990)),
+    "TensorFlow's pool": ("memory-pressure", gpu(memory_mib=spells((4, 10), (400, 10), (79_000, 20), (80_000, 561)))),
+    "job after job": ("memory-pressure", gpu(memory_mib=[80_000] * 99 + [4])),
+    "loading weights": (
+        "memory-pressure",
+        gpu(memory_mib=np.minimum(CLIMB * 2 - 59_000, 80_000), utilization_pct=spells((0, 200), (0, 90), (97, 311))),
+    ),
+    "an idle snapshot": ("idle-allocation", gpu(1, utilization_pct=0)),
+    "half a minute idle": ("idle-allocation", gpu(30, utilization_pct=0)),
+    "a log left running": (
+        "unused-gpu",
+        gpu(3601, utilization_pct=spells((97, 3200), (0, 401)), memory_mib=spells((6e4, 3200), (4, 401))),
+    ),
+    "eight lanes": ("slow-interconnect", gpu(pcie_width=8)),
+}
+
+
+@pytest.mark.parametrize(("rule", "series"), HINTS.values(), ids=HINTS)
+def test_what_may_be_harmless_is_a_note(rule, series):
+    assert rules(report(series)) == ([], [rule])
+
+
+def test_uneven_use_is_a_finding_only_within_what_looks_like_one_job():
+    assert rules(report(gpu(), gpu(index=1, utilization_pct=40))) == (["low-utilization", "unused-gpu"], [])
+    assert rules(report(gpu(), gpu(index=1, utilization_pct=40, memory_mib=9000))) == (
+        ["low-utilization"],
+        ["unused-gpu"],
+    )
+    assert rules(report(gpu(host="a"), gpu(host="b", utilization_pct=40))) == (["low-utilization"], [])
+    assert rules(report(gpu(), gpu(index=1, utilization_pct=88))) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "noted"),
+    [
+        ("NVIDIA L4", "SYS", True),
+        ("NVIDIA L4", "PIX", False),
+        ("NVIDIA H200", "PHB", True),
+        ("NVIDIA H200", "NV18", False),
+    ],
+)
+def test_a_poor_topology_is_a_note(name, kind, noted):
+    found = report(gpu(name=name), gpu(index=1, name=name), links=[Link(0, 1, kind)])
+    assert rules(found) == ([], ["slow-interconnect"] * noted)
+
+
+def test_gpus_with_one_fault_share_a_finding_and_no_time_is_lost_twice():
+    utilization = spells((30, 1200), (0, 2401))
+    memory = spells((6e4, 2400), (4, 1201))
+    found = report(*(gpu(3601, index=index, utilization_pct=utilization, memory_mib=memory) for index in range(3)))
+    assert [finding.title[:6] for finding in found.findings] == ["3 GPUs"] * 3
+    assert sum(finding.share for finding in found.findings) == pytest.approx(0.9, abs=0.001)
+    assert sum(finding.saving.gpu_hours for finding in found.findings) == pytest.approx(
+        found.usage.idle.gpu_hours, 1e-4
+    )
