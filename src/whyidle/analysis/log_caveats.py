@@ -49,7 +49,7 @@ def _lacks(gpu: Counters, energy: Energy | None) -> list[str]:
     lacks = []
     if gpu["utilization_pct"] is None:
         if gpu.series.mig:
-            lacks.append("In MIG mode NVML gives no utilisation, so the idle time of {} is unknown.")
+            lacks.append("The idle time of {} is unknown: in MIG mode only DCGM's profiling counters show it.")
         elif gpu.duration_s:
             lacks.append("The log has no utilisation for {}, whose idle time is unknown and left out.")
     elif gpu.count > 1 and gpu.share(~np.isnan(gpu.utilization)) < _COMPLETE:

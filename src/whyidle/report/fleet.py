@@ -24,7 +24,7 @@ def render(report: Report, width: int, details: bool) -> list[list[Text]]:
     for gpu in gpus:
         hosts[gpu.host].append(gpu)
     currency = report.usage.currency if report.usage and report.usage.total.money is not None else None
-    lines = [Text(clipped(_heading(gpus, len(hosts)), width), "dim")]
+    lines = [Text(clipped(heading, width), "dim")] if (heading := _heading(gpus, len(hosts))) else []
     ranked = len(gpus) > _ALL_SHOWN or len(hosts) > 1
     shown = sorted(gpus, key=lambda gpu: _waste([gpu], currency), reverse=True) if ranked else gpus
     if len(gpus) > _ALL_SHOWN:
@@ -56,7 +56,7 @@ def _heading(gpus: list[GpuTelemetry], hosts: int) -> str:
         parts.append(costs.period(duration_s))
     if samples := max(gpu.samples for gpu in gpus):
         parts.append(units.counted(samples, "sample"))
-    return ", ".join(parts) or "1 GPU"
+    return ", ".join(parts)
 
 
 def _table(
@@ -82,21 +82,35 @@ def _cells(gpus: list[GpuTelemetry], currency: str | None) -> dict[str, str]:
     mean, one = mean_utilization_pct(gpus), gpus[0] if len(gpus) == 1 else None
     watts = [gpu.mean_power_w for gpu in gpus if gpu.mean_power_w is not None]
     timed = [gpu for gpu in gpus if gpu.idle_s is not None and (gpu.duration_s or 0) >= _WORTH_RANKING_S]
-    memory = ""
-    if one and one.peak_memory_mib is not None:
-        total = one.memory_total_mib
-        memory = (
-            f"{one.peak_memory_mib / 1024:.1f}/{total / 1024:.0f} GiB" if total else units.memory(one.peak_memory_mib)
-        )
+    idle_s = sum(gpu.idle_s or 0 for gpu in timed)
     return {
         "over time": trends.course(gpus),
         "busy": "" if mean is None else units.percent(mean / 100),
-        "memory": memory,
+        "memory": _memory(one) if one else "",
         "power": f"{sum(watts):,.0f} W" if len(watts) == len(gpus) else "",
         "temp": f"{one.peak_temperature_c:.0f} °C" if one and one.peak_temperature_c is not None else "",
-        "idle": units.duration(sum(gpu.idle_s or 0 for gpu in timed) * 1e9).replace("0 µs", "0 s") if timed else "",
+        "idle": "" if not timed else units.duration(idle_s * 1e9) if idle_s else "0 s",
         "wasted": costs.money(sum(gpu.idle_cost or 0 for gpu in timed), currency) if timed and currency else "",
     }
+
+
+def _memory(gpu: GpuTelemetry) -> str:
+    if gpu.peak_memory_mib is None:
+        return ""
+    if not gpu.memory_total_mib:
+        return units.memory(gpu.peak_memory_mib)
+    used_gib = gpu.peak_memory_mib / 1024
+    return f"{'<0.1' if 0 < used_gib < 0.1 else f'{used_gib:.1f}'}/{gpu.memory_total_mib / 1024:.0f} GiB"
+
+
+def remarks(report: Report) -> list[str]:
+    gpus = report.telemetry.gpus if report.telemetry else []
+    known = mean_utilization_pct(gpus) is not None
+    short = "a longer log" in report.not_checked or not (known or any(gpu.duration_s for gpu in gpus))
+    return [
+        *["Busy is NVML's utilisation: some kernel ran, however little of the GPU it used."] * known,
+        *["For trends and cost, log a while: whyidle top --record gpus.log --seconds 60"] * short,
+    ]
 
 
 def _processes(gpus: list[GpuTelemetry], with_host: bool, width: int, details: bool) -> list[Text]:

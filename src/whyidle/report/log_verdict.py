@@ -34,7 +34,11 @@ def verdict(gpus: list[GpuTelemetry], findings: list[Finding], log: TelemetryLog
         subject = "The GPU is"
         first = first.replace("The GPU", "It", 1) if "is busy only" not in first else " Counters do not show why."
     else:
-        subject = f"The {len(gpus):,} GPUs are" if known == gpus else f"{len(known):,} of the {len(gpus):,} GPUs are"
+        subject = f"The {len(gpus):,} GPUs are"
+        if len(known) < len(gpus):
+            subject = (
+                f"Of {len(gpus):,} GPUs, the {len(known):,} with a utilisation {'is' if len(known) == 1 else 'are'}"
+            )
     share, samples = units.percent(mean / 100), max(gpu.samples for gpu in known)
     if samples == 1:
         return f"{subject} {share} busy in this snapshot.{first or ' One sample shows no trend.'}"

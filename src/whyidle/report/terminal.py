@@ -12,7 +12,6 @@ from whyidle.model.finding import Finding, Speedup
 from whyidle.model.ledger import WORKING_SHARE
 from whyidle.report import busy, costs, fleet
 from whyidle.report.document import Device, Report, Usage
-from whyidle.report.log_verdict import mean_utilization_pct
 from whyidle.report.text import WIDTH, clipped, place, spread, wrapped
 
 _FULL_FINDINGS = 2
@@ -173,8 +172,8 @@ def _notes(report: Report, width: int) -> list[Text]:
 
 def _context(report: Report, width: int, details: bool) -> list[Text]:
     facts = [busy.summary(report)] if not details else []
-    if report.basis == "telemetry" and report.telemetry and mean_utilization_pct(report.telemetry.gpus) is not None:
-        facts.append("Busy is NVML's utilisation: some kernel ran, however little of the GPU it used.")
+    if report.basis == "telemetry":
+        facts += fleet.remarks(report)
     if report.run and report.run.phases_us and _is_timed(report):
         total = sum(report.run.phases_us.values())
         phases = [

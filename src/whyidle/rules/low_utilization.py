@@ -85,7 +85,8 @@ RULE = Rule(
     NVML's utilisation is the share of time in which some kernel ran, however small. So a low figure proves waste,
     and a high one proves nothing. This looks only at time in use: it leaves out what comes before a job's first
     kernel and after its last, and idle stretches of five minutes or more, which are `idle-allocation` or
-    `unused-gpu`. It needs 20 seconds and 10 samples of such time.
+    `unused-gpu`. It needs 20 seconds and 10 samples of such time. The video engines' work is not counted, so a GPU
+    that mostly transcodes looks idle.
 
     It is a finding under 70%, or under 85% with a saw-tooth: dips that recur within two minutes. Where the log has
     SM activity, it is also one when kernels always run but keep under a quarter of the SMs active. After a live
