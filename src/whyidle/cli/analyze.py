@@ -1,4 +1,4 @@
-"""Diagnose traces, run folders or saved reports."""
+"""Diagnose traces, logs, run folders or saved reports."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def execute(options: argparse.Namespace) -> int:
     flags.check_output(options.json)
     inputs = analysis.find(options.paths)
     if options.json and Path(options.json).resolve() in {
-        path.resolve() for path in (*dict(inputs.traces), *inputs.logs)
+        path.resolve() for path in (*dict(inputs.traces), *inputs.logs, *inputs.telemetry)
     }:
         raise InputError(f"--json {options.json} would overwrite its input. Choose another name.")
     with output.reading(inputs.size_bytes) as progress:

@@ -10,14 +10,16 @@ from pathlib import Path
 from types import ModuleType
 
 from whyidle.model.errors import InputError
-from whyidle.readers import kineto, nsys, nsys_report, placement_log, run_folder, streams, xplane
+from whyidle.readers import kineto, nsys, nsys_report, placement_log, run_folder, streams, telemetry, xplane
 
 _TRACE_FORMATS = (nsys, nsys_report, xplane, kineto)
 _REPORT = re.compile(rb'\A\s*\{(?=.*"basis"\s*:)(?=.*"(verdict|devices|format)"\s*:)', re.DOTALL)
+_ON_TELEMETRY = re.compile(rb'"basis"\s*:\s*"telemetry"')
 _MOST_FILES = 100_000  # looked at in one folder; a thousand ranks leave a few thousand
 _WHAT_WE_READ = (
     "whyidle reads PyTorch profiler traces (.json, .json.gz), TensorFlow and JAX profiles (.xplane.pb), "
-    "Nsight Systems exports (.sqlite), log_device_placement logs, and its own run folders and reports. "
+    "Nsight Systems exports (.sqlite), log_device_placement logs, the output of nvidia-smi (with its header), "
+    "gpustat --json and DCGM, and its own run folders, recordings and reports. "
     "To record a job: whyidle run train.py"
 )
 
@@ -28,12 +30,14 @@ class Inputs:
     runs: list[Path] = field(default_factory=list)
     reports: list[Path] = field(default_factory=list)
     logs: list[Path] = field(default_factory=list)
+    telemetry: list[Path] = field(default_factory=list)
+    unnamed: set[Path] = field(default_factory=set)  # telemetry that only lay in a folder, and so may be skipped
     warnings: list[str] = field(default_factory=list)
 
     @property
     def size_bytes(self) -> int:
         windows = (path for run in self.runs for path in run.glob("window-*/**/*") if path.is_file())
-        return sum(path.stat().st_size for path in (*(path for path, _ in self.traces), *windows))
+        return sum(path.stat().st_size for path in (*(path for path, _ in self.traces), *self.telemetry, *windows))
 
 
 def discover(paths: Sequence[Path]) -> Inputs:
@@ -47,6 +51,8 @@ def discover(paths: Sequence[Path]) -> Inputs:
         except OSError as error:
             raise InputError(f"Cannot read {error.filename or path}: {error.strerror}. Check the path.") from None
     inputs.traces = list({path.resolve(): (path, reader) for path, reader in inputs.traces}.values())
+    inputs.telemetry = list({path.resolve(): path for path in inputs.telemetry}.values())
+    inputs.unnamed -= set(paths)
     return inputs
 
 
@@ -69,6 +75,8 @@ def _add_file(inputs: Inputs, path: Path) -> bool:
         inputs.reports.append(path)
     elif placement_log.recognizes(path):
         inputs.logs.append(path)
+    elif telemetry.recognizes(path):
+        inputs.telemetry.append(path)
     else:
         return False
     return True
@@ -84,11 +92,17 @@ def _add_folder(inputs: Inputs, folder: Path) -> None:
                 _add_file(found, path)
         except (OSError, InputError) as error:
             inputs.warnings.append(f"Skipped {path}: {getattr(error, 'strerror', None) or error}")
-    if not (found.traces or found.runs or found.reports or found.logs):
+    if not (found.traces or found.runs or found.reports or found.logs or found.telemetry):
         raise InputError(f"{folder} holds no traces. {_WHAT_WE_READ}")
     inputs.traces += _latest_session(_without_copies(found.traces), inputs.warnings)
     inputs.runs += found.runs
-    if not found.traces and not found.runs:  # else they are reports on those
+    if found.traces or found.runs:  # the rest are reports on those, or say less
+        return
+    on_telemetry = (_ON_TELEMETRY.search(next(streams.text_chunks(path))) for path in found.reports)
+    if found.telemetry and not found.logs and all(on_telemetry):
+        inputs.telemetry += found.telemetry
+        inputs.unnamed.update(found.telemetry)
+    else:
         inputs.reports += found.reports
         inputs.logs += [] if found.reports else found.logs
 

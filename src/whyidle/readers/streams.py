@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ CHUNK_BYTES = 256 * 1024  # small enough that a chunk's events stay in the CPU's
 MAX_EXPANSION = 500
 _EXPANSION_ALLOWANCE_BYTES = 64 * 2**20
 _GZIP = b"\x1f\x8b"
+_WIDE_TEXT = re.compile(rb"(?:[\t\n\r\x1b -~]\0){8}")  # UTF-16 with no byte order mark
 
 
 def chunks(path: Path, progress: Progress | None = None) -> Iterator[bytes]:
@@ -48,11 +50,13 @@ def is_packed(path: Path) -> bool:
 
 
 def _wide_encoding(head: bytes) -> str | None:
+    if head[:4] in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
+        return "utf-32"
     if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return "utf-16"
-    if head[:2] in (b"{\0", b"[\0"):
+    if head[:2] in (b"{\0", b"[\0") or _WIDE_TEXT.match(head):
         return "utf-16-le"
-    return "utf-16-be" if head[:2] in (b"\0{", b"\0[") else None
+    return "utf-16-be" if head[:2] in (b"\0{", b"\0[") or _WIDE_TEXT.match(head, 1) else None
 
 
 def _counted(blocks: Iterator[bytes], progress: Progress | None) -> Iterator[bytes]:
