@@ -72,12 +72,14 @@ def table(columns: Iterable[Column], width: int) -> list[Line]:
         if not column.optional or size + _GAP <= room:
             room -= (size + _GAP) * column.optional
             shown.append((column, size))
-    laid = [_laid_out(column, size + room if column.history else size) for column, size in shown]
+    laid = [
+        _laid_out(column, size + room if column.history else size, " " * _GAP * (column is not shown[-1][0]))
+        for column, size in shown
+    ]
     return [list(line) for line in zip(*filter(None, laid))]
 
 
-def _laid_out(column: Column, width: int) -> Line:
-    gap = " " * _GAP
+def _laid_out(column: Column, width: int, gap: str) -> Line:
     if column.history:
         drawn: Line = [(sparkline(values, width) + gap, "cyan") for values in column.history]
         return [(column.title.ljust(width) + gap, "dim"), *drawn] if width >= len(column.title) else []

@@ -14,7 +14,7 @@ _MEANING = "Util is only the time in which some kernel ran, not how much of the 
 _BLANK: Line = []
 _WIDE = 120
 _SMALLEST_SHARE = 0.005
-_FEWEST_PROCESSES = 2  # that are shown before the blank lines and the later hints are
+_PROCESS_LINES = 5  # that come before the less urgent hints
 _UNLIMITED = 10**6
 
 
@@ -32,8 +32,8 @@ def render(
     room -= len(gpus)
 
     advice, jobs = _hints(past), [line for job in now.jobs for line in _job(job)]
-    reserved = 1 + min(len(now.clients), _FEWEST_PROCESSES + 1) if now.clients else 0
-    advice = _cut(advice, max(room - len(jobs) - reserved, min(room, 2)), "hints")
+    reserved = 1 + min(len(now.clients), _PROCESS_LINES) if now.clients else 0
+    advice = _cut(advice, max(room - len(jobs) - reserved, min(room, 3)), "hints")
     jobs = _cut(jobs, room - len(advice), "lines")
     room -= len(advice) + len(jobs)
     whole = len(now.clients) < room

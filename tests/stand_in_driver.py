@@ -1,0 +1,92 @@
+"""Fixtures that run whyidle, with the real binding, on the stand-in libnvidia-ml."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import gpu_scenarios
+import pytest
+from conftest import WHYIDLE
+
+_SAMPLE = """
+import json, sys, time, msgspec
+from whyidle.system.nvml import Gpus
+gpus, ticks = Gpus(), []
+for tick in range(int(sys.argv[1])):
+    time.sleep(0.12 * bool(tick))
+    ticks.append(msgspec.to_builtins(gpus.sample()))
+print(json.dumps({"ticks": ticks, "links": gpus.links(), **gpus.describe()}))
+gpus.close()
+"""
+_libraries = {}
+
+
+class Machine:
+    def __init__(self, environment, folder, stack):
+        self.environment, self._folder, self._stack = environment, folder, stack
+
+    def call(self, *command, **variables):
+        environment = self.environment | variables
+        words = list(map(str, command))
+        return subprocess.run(words, env=environment, cwd=self._folder, capture_output=True, text=True, timeout=120)
+
+    def top(self, *words, **variables):
+        return self.call(*WHYIDLE, "top", *words, **variables)
+
+    def start(self, *words, **options):
+        command = [*WHYIDLE, *map(str, words)]
+        process = self._stack.enter_context(
+            subprocess.Popen(command, env=self.environment, cwd=self._folder, **options)
+        )
+        self._stack.callback(process.kill)
+        return process
+
+    def sample(self, ticks=1):
+        done = self.call(sys.executable, "-c", _SAMPLE, ticks)
+        assert not done.stderr
+        return json.loads(done.stdout)
+
+
+@pytest.fixture
+def machine(tmp_path, tmp_path_factory):
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("the stand-in for NVML needs Linux and a C compiler")
+
+    def make(*gpus, old_driver=False, **driver):
+        if old_driver not in _libraries:
+            _libraries[old_driver] = gpu_scenarios.build(tmp_path_factory.mktemp("nvml"), old_driver)
+        environment = gpu_scenarios.environment(_libraries[old_driver], tmp_path / "scenario", gpus, **driver)
+        return Machine(environment | {"COLUMNS": "140", "PYTHONUTF8": "1"}, tmp_path, stack)
+
+    with contextlib.ExitStack() as stack:
+        yield make
+
+
+@pytest.fixture
+def client(tmp_path):
+    """Starts a process that looks, from outside, like one that has loaded CUDA."""
+
+    def start(name="train.py", *arguments, cuda=True, **variables):
+        (tmp_path / "libcuda.so.1").write_bytes(b"-")
+        load = "import mmap; file = open('libcuda.so.1', 'r+'); held = mmap.mmap(file.fileno(), 0)"
+        (tmp_path / name).write_text(f"{load * cuda}\nprint(flush=True)\ninput()")
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = subprocess.Popen([sys.executable, name, *arguments], cwd=tmp_path, env=variables, **pipes)
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        process.stdout.readline()
+        return process.pid
+
+    with contextlib.ExitStack() as stack:
+        yield start
+
+
+def eventually(question, patience_s=90):
+    give_up = time.monotonic() + patience_s
+    while not (answer := question()):
+        assert time.monotonic() < give_up, "it never happened"
+        time.sleep(0.1)
+    return answer
