@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from whyidle.analysis import logs, rates, runs, telemetry, traces
+from whyidle.analysis import rates
 from whyidle.model.errors import InputError
-from whyidle.readers import discovery, run_folder, streams
-from whyidle.readers import telemetry as telemetry_logs
+from whyidle.readers import streams
 from whyidle.report import Report, stored
+
+if TYPE_CHECKING:
+    from whyidle.readers.staging import Staged
 
 _AnyPath = str | os.PathLike[str]
 _LARGEST_REPORT_BYTES = 256 * 2**20  # a thousand ranks make about 10 MB
@@ -27,30 +30,56 @@ def analyze(
     return rates.priced(analyze_inputs(find(paths)), price_per_hour, grid_intensity)
 
 
-def find(paths: _AnyPath | Iterable[_AnyPath]) -> discovery.Inputs:
+def find(paths: _AnyPath | Iterable[_AnyPath]) -> Staged:
+    from whyidle.readers import staging
+
     named = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
     if not named:
         raise InputError("There is nothing to analyze. Name a trace, a log, a run folder or a saved report.")
-    return discovery.discover([Path(path) for path in named])
+    return staging.stage([os.fspath(path) for path in named])
 
 
-def analyze_inputs(inputs: discovery.Inputs, progress: streams.Progress | None = None) -> Report:
+def analyze_inputs(staged: Staged, progress: streams.Progress | None = None, scheduler: str | None = None) -> Report:
+    try:
+        report = _report_on(staged, progress, scheduler)
+    except InputError as error:
+        raise InputError(staged.named(str(error))) from None
+    except OSError as error:
+        name = staged.named(str(error.filename or "the input"))
+        raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
+    report.warnings = list(map(staged.named, report.warnings))
+    if report.run and report.run.folder:
+        report.run.folder = staged.named(report.run.folder)
+    vars(report)["_scratch"] = staged.scratch  # an unpacked trace may be read again
+    return report
+
+
+def _report_on(staged: Staged, progress: streams.Progress | None, scheduler: str | None) -> Report:
+    """Each kind of input imports only its own readers and rules."""
+    inputs = staged.inputs
     if sum(map(bool, (inputs.traces, inputs.runs, inputs.telemetry))) + len(inputs.reports) + len(inputs.logs) > 1:
         raise InputError("These paths hold several things that are not one job's traces. Analyze them one at a time.")
-    try:
-        if inputs.reports:
-            return _saved_report(inputs.reports[0])
-        if inputs.logs:
-            return logs.report_on(inputs.logs[0], inputs.warnings)
-        if inputs.telemetry:
-            log = telemetry_logs.read(inputs.telemetry, progress, optional=inputs.unnamed)
-            log.warnings[:0] = inputs.warnings
-            return telemetry.report_on(log)
-        if inputs.runs:
-            return runs.report_on([run_folder.read(folder, progress) for folder in inputs.runs], inputs.warnings)
-        return traces.report_on(inputs, progress)
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename or 'the input'}: {error.strerror}. Check the path.") from None
+    if inputs.reports:
+        return _saved_report(inputs.reports[0])
+    if inputs.logs:
+        from whyidle.analysis import logs
+
+        return logs.report_on(inputs.logs[0], inputs.warnings)
+    if inputs.telemetry:
+        from whyidle.analysis import telemetry
+        from whyidle.readers.telemetry import read
+
+        log = read(inputs.telemetry, progress, optional=inputs.unnamed)
+        log.warnings[:0] = inputs.warnings
+        return telemetry.report_on(log)
+    if inputs.runs:
+        from whyidle.analysis import runs
+        from whyidle.readers import run_folder
+
+        return runs.report_on([run_folder.read(folder, progress) for folder in inputs.runs], inputs.warnings)
+    from whyidle.analysis import traces
+
+    return traces.report_on(staged, progress, scheduler)
 
 
 def _saved_report(path: Path) -> Report:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from whyidle.model import units
 from whyidle.model.causes import Cause
 from whyidle.model.ledger import WORKING_SHARE
-from whyidle.report import Report, build
+from whyidle.report import Report, build, courses, groups
 from whyidle.report.verdict import placement_verdict, verdict
+from whyidle.rules import small_batch
 from whyidle.rules.base import Subject
 from whyidle.rules.engine import diagnose
 
 _DOUBTFUL_SHARE = 0.2
+_LISTED_DEVICES = 8  # more are shown in groups
+_LARGEST_WORLD = 10**6
 
 
 def assemble(subjects: list[Subject], warnings: list[str]) -> Report:
@@ -21,12 +25,13 @@ def assemble(subjects: list[Subject], warnings: list[str]) -> Report:
     ledgers = [subject.ledger for subject in working]
     if max(ledger[Cause.UNEXPLAINED] / ledger.training_ns for ledger in ledgers) > _DOUBTFUL_SHARE and ledgers[0].work:
         warnings = [*warnings, "Much idle time is unexplained: events may be missing, or another job shares the GPU."]
-    return Report(
+    warnings = [*warnings, *_missing_ranks(subjects)]
+    report = Report(
         basis=ledgers[0].basis,
         verdict=placement_verdict(diagnosis.findings)
         if placement
         else verdict(ledgers, diagnosis.findings, live=working[0].recording is not None),
-        steps=build.step_summary(ledgers),
+        steps=build.step_summary(ledgers, _batch_size(working[0])),
         devices=[build.device(subject.ledger, len(subjects)) for subject in subjects],
         findings=diagnosis.findings,
         notes=diagnosis.notes,
@@ -34,3 +39,23 @@ def assemble(subjects: list[Subject], warnings: list[str]) -> Report:
         speedup=diagnosis.speedup,
         not_checked=diagnosis.not_checked,
     )
+    report.groups = groups.of(report.devices) if len(subjects) > _LISTED_DEVICES else []
+    courses.attach(report, [subject.ledger.course for subject in subjects])
+    return report
+
+
+def _batch_size(subject: Subject) -> int | None:
+    return small_batch.batch_size(subject) or subject.ledger.batch_size
+
+
+def _missing_ranks(subjects: list[Subject]) -> list[str]:
+    """One rank alone was the user's choice."""
+    present = {subject.ledger.rank for subject in subjects}
+    world = max(subject.ledger.world_size or 0 for subject in subjects)
+    missing = [rank for rank in range(min(world, _LARGEST_WORLD)) if rank not in present]
+    if len(present) < 2 or not missing:
+        return []
+    which = (
+        f"Rank {missing[0]} of {world:,} is" if len(missing) == 1 else f"Ranks {units.ranges(missing)} of {world:,} are"
+    )
+    return [f"{which} missing. Waiting for a missing rank counts as communication."]

@@ -25,6 +25,8 @@ def priced(report: Report, price_per_hour: float | None = None, grid_intensity: 
     if price_per_hour is not None:
         price, currency = price_per_hour, project.currency
     grid = grid if grid_intensity is None else grid_intensity
-    return pricing.priced(
+    result = pricing.priced(
         report, pricing.Rates(price and float(price), None if grid is None else float(grid), currency)
     )
+    vars(result).update(vars(report))  # what it carries beside its fields
+    return result

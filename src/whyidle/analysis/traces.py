@@ -1,40 +1,28 @@
-"""Diagnoses profiler traces, one rank at a time, so that only one timeline is in memory."""
+"""Diagnoses profiler traces, by joining the summaries of their ranks."""
 
 from __future__ import annotations
 
 from collections import Counter
 
 from whyidle.analysis.assemble import assemble
-from whyidle.ledger import device, host_trace
+from whyidle.analysis.summaries import summaries
+from whyidle.ledger import device
 from whyidle.model.errors import InputError
 from whyidle.model.ledger import Ledger
-from whyidle.model.timeline import Role, Timeline
 from whyidle.readers import streams
-from whyidle.readers.discovery import Inputs
+from whyidle.readers.staging import Staged
 from whyidle.report import Report
 from whyidle.rules.base import Subject
 
 
-def report_on(inputs: Inputs, progress: streams.Progress | None) -> Report:
-    warnings = list(inputs.warnings)
-    failures: list[InputError] = []
-    processes: list[tuple[str, list[device.Draft]]] = []
-    hosts: list[Ledger] = []
-    for path, reader in inputs.traces:
-        try:
-            timelines = reader.read(path, progress)
-        except InputError as error:
-            failures.append(error)
-            continue
-        for timeline in timelines:
-            warnings += timeline.warnings
-            if len(timeline.ops):
-                processes.append((timeline.source, device.draft(timeline)))
-            else:
-                hosts.append(host_trace.ledger_of(timeline))
-                warnings += _why_no_device(timeline)
+def report_on(staged: Staged, progress: streams.Progress | None, scheduler: str | None) -> Report:
+    read = list(summaries(staged.traces, progress, scheduler))
+    failures = [each.failure for each in read if each.failure]
+    processes = [process for each in read for process in each.processes]
+    hosts = [ledger for each in read for ledger in each.hosts]
     if not processes and not hosts:
-        raise failures[0]
+        raise InputError(failures[0])
+    warnings = [*staged.inputs.warnings, *(warning for each in read for warning in each.warnings)]
     warnings += [f"Left out: {failure}" for failure in failures]
     if not processes:
         _number_ranks([[ledger] for ledger in hosts])
@@ -44,14 +32,6 @@ def report_on(inputs: Inputs, progress: streams.Progress | None) -> Report:
     drafts = _one_for_each_rank(processes, warnings)
     _number_ranks([[draft.ledger for draft in own] for own in drafts])
     return assemble([Subject(ledger) for ledger in device.settle(draft for own in drafts for draft in own)], warnings)
-
-
-def _why_no_device(timeline: Timeline) -> list[str]:
-    if timeline.unseen_accelerator:
-        return [f"{timeline.source} ran on a {timeline.unseen_accelerator}, whose events whyidle does not read."]
-    if timeline.spans.having(Role.LAUNCH).any():
-        return [f"{timeline.source} has kernel launches but no timed kernels. Record it with device activity on."]
-    return []
 
 
 def _one_for_each_rank(

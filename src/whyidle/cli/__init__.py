@@ -8,15 +8,16 @@ import sys
 from typing import NoReturn
 
 import whyidle
-from whyidle.cli import analyze, demo, doctor, explain, placement, run, top, tune
+from whyidle.cli import analyze, compare, demo, doctor, explain, placement, run, top, tune
 from whyidle.model.errors import InputError
 
-_COMMANDS = (run, tune, analyze, top, doctor, placement, explain, demo)
+_COMMANDS = (run, tune, analyze, compare, top, doctor, placement, explain, demo)
 _EXAMPLES = """examples:
   whyidle run train.py --epochs 1      run a job unchanged, then diagnose it
   whyidle run --seconds 30 train.py    the same, without waiting for its end
   whyidle tune train.py                find a fix, and measure it
   whyidle analyze logs/                diagnose traces that you already have
+  whyidle compare before/ after/       say what changed, and whether it is noise
   whyidle top                          watch the GPUs, and what they wait for
   whyidle doctor                       say why the GPU is not used at all
   whyidle placement train.py           find ops that fall back to the CPU

@@ -17,14 +17,14 @@ _JOBS = {"tensorflow": "keras_job.py", "torch": "torch_job.py", "jax": "jax_job.
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--framework", choices=_JOBS, help="default: the first of these that is installed")
-    flags.add_report_flags(parser)
+    flags.add_report_flags(parser, traced=True)
 
 
 def execute(options: argparse.Namespace) -> int:
     from whyidle.cli.output import complain
     from whyidle.launch import folder, job
 
-    flags.check_output(options.json, runs_job=True)
+    flags.check_outputs(options, runs_job=True)
     wanted = [options.framework] if options.framework else list(_JOBS)
     framework = next((name for name in wanted if importlib.util.find_spec(name)), None)
     if framework is None:

@@ -17,7 +17,7 @@ from rich.text import Text
 
 from whyidle.cli.flags import STANDARD_OUTPUT
 from whyidle.model.errors import InputError
-from whyidle.report import terminal, text
+from whyidle.report import text
 
 if TYPE_CHECKING:
     from whyidle.readers.streams import Progress
@@ -45,10 +45,6 @@ def show(lines: Iterable[Text], stream: TextIO) -> None:
     stream.flush()
 
 
-def show_report(report: Report, stream: TextIO, details: bool) -> None:
-    show(terminal.render(report, width_of(stream), details), stream)
-
-
 def priced(report: Report, options: argparse.Namespace) -> Report:
     """With cost, energy and carbon at the rates of the flags, or else of `[tool.whyidle]`."""
     from whyidle.analysis import rates
@@ -73,19 +69,21 @@ def complain(message: str) -> None:
         show((Text(text.safe(line)) for line in f"whyidle: {message}".split("\n")), sys.stderr)
 
 
-def write(name: str, content: bytes) -> None:
+def write(name: str, content: bytes | Iterable[bytes]) -> None:
     from whyidle.launch.folder import write_atomically
 
+    chunks = [content] if isinstance(content, bytes) else content
     if name == STANDARD_OUTPUT:
-        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.writelines(chunks)
         sys.stdout.flush()
         return
     path = Path(name)
     try:
         if path.exists() and not path.is_file():  # /dev/stdout, or a pipe
-            path.write_bytes(content)
+            with path.open("wb") as file:
+                file.writelines(chunks)
         else:
-            write_atomically(path.resolve(), content)
+            write_atomically(path.resolve(), chunks)
     except OSError as error:
         raise InputError(f"Cannot write {name}: {error.strerror}. Free some space, or choose another place.") from None
 

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--steps", type=flags.positive(int), default=_STEPS, metavar="N", help=f"to run (default {_STEPS})"
     )
     parser.add_argument("--fail-on-findings", action="store_true", help="exit with 1 if there are any")
-    flags.add_report_flags(parser)
+    flags.add_report_flags(parser, priced=False)
     flags.add_command(parser)
 
 
@@ -27,7 +27,7 @@ def execute(options: argparse.Namespace) -> int:
     from whyidle.launch import command, folder, job
 
     line = command.resolve(flags.command_words(options))
-    flags.check_output(options.json, runs_job=True)
+    flags.check_outputs(options, runs_job=True)
     with tempfile.TemporaryDirectory(prefix="whyidle-") as scratch:
         home, manifest = folder.create(Path(scratch), Path(line[0]).name, window=False)
         outcome = job.run(line, home, job.Options(window=False, steps=max(options.steps, 3), placement=True))

@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="the run folder (default: under ~/.local/state/whyidle)"
     )
-    flags.add_report_flags(parser)
+    flags.add_report_flags(parser, traced=True)
     flags.add_command(parser)
 
 
@@ -36,7 +36,7 @@ def execute(options: argparse.Namespace) -> int:
     from whyidle.launch import command, folder, job, signals
 
     line = command.resolve(flags.command_words(options))
-    flags.check_output(options.json, runs_job=True, made_later=options.out)
+    flags.check_outputs(options, runs_job=True, made_later=options.out)
     settings.load()  # a mistake there should not cost a run
     home, manifest = folder.create(options.out, Path(line[0]).name, not options.no_window)
     outcome = job.run(line, home, job.Options(not options.no_window, options.steps, options.seconds))
@@ -69,6 +69,7 @@ def report(home: Path | None, options: argparse.Namespace, stream: TextIO, name_
 
     from whyidle import analysis
     from whyidle.cli import output
+    from whyidle.cli.deliver import deliver
     from whyidle.report import stored
 
     if home is None or not (home / "run.json").exists():
@@ -78,14 +79,9 @@ def report(home: Path | None, options: argparse.Namespace, stream: TextIO, name_
     inputs = analysis.find(home)
     with output.reading(inputs.size_bytes) as progress:
         diagnosis = output.priced(analysis.analyze_inputs(inputs, progress), options)
-    content = stored.encode(diagnosis)
     with contextlib.suppress(InputError):
-        output.write(str(home / "report.json"), content)
-    with contextlib.suppress(OSError):  # a closed terminal should not cost the JSON
+        output.write(str(home / "report.json"), stored.encode(diagnosis))
+    with contextlib.suppress(OSError):
         output.show([Text()], stream)
-        output.show_report(diagnosis, stream, options.details)
-        if name_folder:
-            output.show(output.hint(f"Again: whyidle analyze {output.short_path(home)}"), stream)
-    if options.json:
-        output.write(options.json, content)
+    deliver(diagnosis, options, stream, output.hint(f"Again: whyidle analyze {output.short_path(home)}" * name_folder))
     return diagnosis

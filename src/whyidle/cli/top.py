@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
-import os
 import re
 import signal
 import sys
@@ -46,7 +45,7 @@ def execute(options: argparse.Namespace) -> int:
     lasting = options.record or options.serve or options.seconds
     once = options.once or (not lasting and (_wants_report(options) or not screen.is_terminal()))
     with contextlib.closing(Watcher(with_links=bool(options.record) or not once or _wants_report(options))) as watcher:
-        if options.serve or (options.json != flags.STANDARD_OUTPUT and (once or screen.is_terminal())):
+        if options.serve or (_has_screen(options) and (once or screen.is_terminal())):
             watcher.jobs.start()
         if watcher.machine.error and (once or lasting or not watcher.jobs.wait(_LEDGER_PATIENCE_S)):
             raise InputError(view.no_gpus(watcher.machine.error))
@@ -63,9 +62,11 @@ def _check(options: argparse.Namespace) -> None:
         raise InputError("--record needs a file. For example: --record gpus.jsonl")
     if _wants_report(options) and (options.record or options.serve) and not (options.once or options.seconds):
         raise InputError("A report needs an end. Add --seconds, or run whyidle analyze on the recording later.")
-    flags.check_output(options.json)
-    if options.json and options.record and os.path.realpath(options.json) == os.path.realpath(options.record):
-        raise InputError(f"--json {options.json} would overwrite the recording. Choose another name.")
+    flags.check_outputs(options, inputs=[options.record] if options.record else [])
+
+
+def _has_screen(options: argparse.Namespace) -> bool:
+    return flags.STANDARD_OUTPUT not in flags.outputs(options).values()
 
 
 def _wants_report(options: argparse.Namespace) -> bool:
@@ -85,7 +86,7 @@ def _once(watcher: Watcher, options: argparse.Namespace) -> TelemetryLog | None:
 
         with contextlib.closing(Recorder(options.record, watcher.machine)) as recorder:
             recorder.add(snapshot.gpus)
-    if options.json != flags.STANDARD_OUTPUT:
+    if _has_screen(options):
         snapshot = snapshot._replace(jobs=watcher.jobs.wait(_LEDGER_PATIENCE_S))
         screen.print_lines(view.render(watcher.machine, [snapshot], screen.width()))
     if not _wants_report(options):
@@ -143,7 +144,7 @@ def _follow(
     if doing:
         print(f"whyidle: {cells.safe(' and '.join(doing))}. Stop with Ctrl-C.", file=sys.stderr, flush=True)
     status = "  ".join(["q quits", *doing])
-    terminal = screen.Screen() if screen.is_terminal() and options.json != flags.STANDARD_OUTPUT else None
+    terminal = screen.Screen() if screen.is_terminal() and _has_screen(options) else None
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(terminal) if terminal else contextlib.nullcontext():
         for due_s in schedule.ticks(options.interval, options.seconds or math.inf):
             if terminal is None:
@@ -162,14 +163,12 @@ def _follow(
 def _report(log: TelemetryLog, options: argparse.Namespace) -> None:
     from whyidle.analysis import telemetry
     from whyidle.cli import output
-    from whyidle.report import stored
+    from whyidle.cli.deliver import deliver
 
     report = output.priced(telemetry.report_on(log), options)
-    if options.json != flags.STANDARD_OUTPUT:
+    if _has_screen(options):
         sys.stdout.write("" if options.seconds else "\n")
-        output.show_report(report, sys.stdout, options.details)
-    if options.json:
-        output.write(options.json, stored.encode(report))
+    deliver(report, options, sys.stdout)
 
 
 def _interval(text: str) -> float:

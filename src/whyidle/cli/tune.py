@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--budget", type=flags.positive(float), default=_BUDGET_S, metavar="SECONDS", help=f"default {_BUDGET_S:.0f}"
     )
-    flags.add_report_flags(parser)
+    flags.add_report_flags(parser, priced=False)
     flags.add_command(parser)
 
 
@@ -50,11 +50,12 @@ def execute(options: argparse.Namespace) -> int:
     from whyidle.launch import command
 
     line = command.resolve(flags.command_words(options))
-    for name in (options.json, options.patch):
-        flags.check_output(name, runs_job=True)
+    flags.check_outputs(options, runs_job=True, inputs=map(Path, line))
+    flags.check_output(options.patch, runs_job=True, form="patch")
     if importlib.util.find_spec("libcst") is None:
         raise InputError('tune needs libcst to write patches. Run: pip install libcst (or the "tune" extra)')
-    from whyidle.report import stored, tuning
+    from whyidle.cli.deliver import deliver
+    from whyidle.report import tuning
     from whyidle.tune import outcome, patch
 
     with output.trials(options.budget) as show:
@@ -65,10 +66,7 @@ def execute(options: argparse.Namespace) -> int:
             patch.apply(found.project, found.files)
             found.tuning.applied = True
     finally:  # a refusal to apply must not cost the result
-        lines = tuning.render(found.tuning, output.width_of(sys.stdout), options.details)
-        output.show([*lines, *output.hint(_next_step(found, saved))], sys.stdout)
-        if options.json:
-            output.write(options.json, stored.encode(found.tuning))
+        deliver(found.tuning, options, sys.stdout, output.hint(_next_step(found, saved)))
     return 0
 
 

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import tempfile
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
@@ -29,13 +30,14 @@ def create(named: Path | None, program: str, window: bool) -> tuple[Path | None,
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     with contextlib.suppress(OSError):  # a full disk must not keep the job from running
-        write_atomically(folder / run_folder.MANIFEST, msgspec.json.encode(manifest) + b"\n")
+        write_atomically(folder / run_folder.MANIFEST, [msgspec.json.encode(manifest), b"\n"])
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.writelines(chunks)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -30,6 +30,7 @@ class Activity:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.spans = timeline.spans
+        self._around: tuple[frozenset[int], HostSpans] = frozenset(), timeline.spans
         # TensorFlow's and JAX's runtimes hand one call from thread to thread, so no thread tells the story alone.
         self.pooled = timeline.framework in ("tensorflow", "jax")
 
@@ -49,11 +50,15 @@ class Activity:
     def any_device_busy(self) -> Intervals:
         return self.timeline.ops.time()
 
+    @cached_property
+    def _calls(self) -> HostSpans:
+        rows = np.flatnonzero((self.spans.correlation != NO_CORRELATION) & self.spans.having(*API_ROLES))
+        return self.spans.where(rows[np.argsort(self.spans.correlation[rows], kind="stable")])
+
     def launches(self, ops: DeviceOps) -> Launches:
-        calls = self.spans.where((self.spans.correlation != NO_CORRELATION) & self.spans.having(*API_ROLES))
+        calls = self._calls
         if not len(calls):
             return Launches(np.zeros(len(ops), bool), ops.start_ns, ops.start_ns, np.zeros(len(ops), np.int32))
-        calls = calls.where(np.argsort(calls.correlation, kind="stable"))
         match = np.minimum(np.searchsorted(calls.correlation, ops.correlation), len(calls) - 1)
         known = calls.correlation[match] == ops.correlation
         return Launches(known, calls.start_ns[match], calls.end_ns[match], calls.thread[match])
@@ -62,7 +67,11 @@ class Activity:
         """The spans that can explain why `threads` launched late: their own and the main thread's."""
         if self.pooled:
             return self.spans
-        return self.spans.where(np.isin(self.spans.thread, [*threads, self.main_thread]))
+        wanted = frozenset((*map(int, threads), self.main_thread))
+        if wanted != self._around[0]:
+            self._around = frozenset(), self.spans  # frees the last selection first
+            self._around = wanted, self.spans.where(np.isin(self.spans.thread, list(wanted)))
+        return self._around[1]
 
     def dispatching(self, spans: HostSpans) -> Intervals:
         busy = spans.having(Role.OP, Role.OPTIMIZER, Role.CALL, Role.CPU_KERNEL, *API_ROLES)

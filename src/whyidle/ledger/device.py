@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +13,17 @@ from whyidle.ledger import blame, collectives, detours, gaps, replay, stages, st
 from whyidle.ledger.activity import Activity, Launches, blocking
 from whyidle.model.causes import Cause
 from whyidle.model.intervals import NEVER, Intervals
-from whyidle.model.ledger import Ledger
+from whyidle.model.ledger import Course, Ledger
 from whyidle.model.timeline import DeviceOps, Gpu, Kind, Role, Timeline
 
 _BEFORE_STEPS = (Cause.INPUT, Cause.SYNC, Cause.LAUNCH, Cause.HOST, Cause.COMPILE, Cause.ALLOCATOR)
+
+
+class Particulars(NamedTuple):
+    """What grows with the number of events."""
+
+    course: Course
+    replay: replay.QueueReplay | None
 
 
 @dataclass(eq=False)
@@ -22,10 +31,12 @@ class Draft:
     """A device's ledger before the other ranks are known. It no longer needs its timeline."""
 
     ledger: Ledger
-    times: dict[Cause, Intervals]
+    exposed: Intervals  # collectives with no compute beside them, yet to be split into transfer and waiting
     boundaries: steps.Boundaries | None
     collectives: collectives.Collectives
-    replay: replay.QueueReplay | None
+    replayable: bool
+    # For a job of many ranks, a way to read them again, which is done only for the few ranks that a report features.
+    particulars: Particulars | Callable[[], Particulars] | None
 
 
 def draft(timeline: Timeline) -> list[Draft]:
@@ -43,26 +54,64 @@ def draft(timeline: Timeline) -> list[Draft]:
     if boundaries:
         start, end = min(start, int(boundaries.times_ns[0])), max(end, int(boundaries.times_ns[-1]))
     window = Intervals.of([start], [max(end, start + 1)])
-    return [_draft(index, ops, launches[index], window, boundaries, activity) for index, ops in devices.items()]
+    shared = Ledger(
+        "device",
+        window.total,
+        {},
+        rank=timeline.rank,
+        world_size=timeline.world_size,
+        framework=timeline.framework,
+        stages=stages.stages(timeline),
+        eager=style.is_eager(timeline),
+        matrix_rows=style.matrix_rows(timeline),
+        batch_size=style.batch_size(timeline),
+        visible_gpus=len(timeline.gpus),
+    )
+    return [
+        _draft(replace(shared, index=index), ops, launches[index], window, boundaries, activity)
+        for index, ops in devices.items()
+    ]
 
 
 def settle(drafts: Iterable[Draft]) -> list[Ledger]:
     """Compare the ranks' collectives, and close each ledger."""
     drafts = list(drafts)
     for each, waits in zip(drafts, collectives.waiting([each.collectives for each in drafts])):
-        exposed = each.times[Cause.COMMUNICATION]
-        split = {Cause.STRAGGLER: exposed & waits, Cause.COMMUNICATION: exposed - waits}
-        each.times |= split
-        each.ledger.totals = {cause: each.times[cause].total for cause in Cause if len(each.times.get(cause, NEVER))}
-        each.ledger.steps = each.boundaries.split(each.times) if each.boundaries else None
-        if each.replay:
-            each.replay.totals, each.replay.device = each.ledger.totals, {**each.replay.device, **split}
-            each.ledger.replay = each.replay
+        ledger = each.ledger
+        split = {Cause.STRAGGLER: each.exposed & waits, Cause.COMMUNICATION: each.exposed - waits}
+        totals = ledger.totals | {cause: time.total for cause, time in split.items()}
+        ledger.totals = {cause: totals[cause] for cause in Cause if totals.get(cause)}
+        if ledger.steps and each.boundaries:
+            kept = {cause: ns for cause, ns in ledger.steps.ledger_ns.items() if cause not in split}
+            ledger.steps = replace(ledger.steps, ledger_ns=kept | each.boundaries.split(split).ledger_ns)
+        settled = _Settled(each.particulars, split, ledger.totals)
+        ledger.course, ledger.replay = settled.course, settled if each.replayable else None
     return [each.ledger for each in drafts]
 
 
+@dataclass(eq=False)
+class _Settled:
+    source: Particulars | Callable[[], Particulars] | None
+    split: dict[Cause, Intervals]
+    totals: dict[Cause, int]
+
+    @cached_property
+    def _particulars(self) -> Particulars:
+        assert self.source is not None
+        course, queue = self.source() if callable(self.source) else self.source
+        queue = queue and replace(queue, totals=self.totals, device={**queue.device, **self.split})
+        return Particulars(course._replace(times=course.times | self.split), queue)
+
+    def course(self) -> Course:
+        return self._particulars.course
+
+    def saving_ns(self, removed: Mapping[Cause, float]) -> float:
+        assert self._particulars.replay
+        return self._particulars.replay.saving_ns(removed)
+
+
 def _draft(
-    index: int, ops: DeviceOps, launches: Launches, window: Intervals, bounds: steps.Boundaries | None, host: Activity
+    base: Ledger, ops: DeviceOps, launches: Launches, window: Intervals, bounds: steps.Boundaries | None, host: Activity
 ) -> Draft:
     timeline, busy = host.timeline, ops.time()
     idle = gaps.explain(window - busy, ops, launches, host)
@@ -78,21 +127,13 @@ def _draft(
 
     spans = host.around(*np.unique(launches.thread[launches.known]))
     in_window = (spans.end_ns > window.start[0]) & (spans.start_ns < window.end[0])
-    ledger = Ledger(
-        "device",
-        window.total,
-        {},
+    ledger = replace(
+        base,
+        totals={cause: time.total for cause, time in times.items()},
+        steps=bounds.split(times) if bounds else None,
         blames=blame.blames(times | {Cause.COPY: _copy_calls(ops, launches)}, spans, timeline),
-        rank=timeline.rank,
-        world_size=timeline.world_size,
-        framework=timeline.framework,
-        stages=stages.stages(timeline),
         input_wait_ns=(spans.time(spans.having(Role.INPUT)) & window).total,
-        eager=style.is_eager(timeline),
-        matrix_rows=style.matrix_rows(timeline),
-        index=index,
-        gpu=timeline.gpus.get(index, Gpu()),
-        visible_gpus=len(timeline.gpus),
+        gpu=timeline.gpus.get(base.index or 0, Gpu()),
         events=len(ops),
         span_ns=int(ops.end_ns.max() - ops.start_ns[0]),
         busy_ns=busy.total,
@@ -103,7 +144,9 @@ def _draft(
         allocations=int((spans.having(Role.ALLOCATE) & in_window).sum()),
     )
     queue = replay.prepare(window, times, idle, ops, launches, host) if launches.known.any() else None
-    return Draft(ledger, times, bounds, collectives.collect(timeline, ops), queue)
+    course = Course(times, bounds.times_ns if bounds else None, timeline.source, ops, timeline.names)
+    exposed, series = times[Cause.COMMUNICATION], collectives.collect(timeline, ops)
+    return Draft(ledger, exposed, bounds, series, queue is not None, Particulars(course, queue))
 
 
 def _copy_calls(ops: DeviceOps, launches: Launches) -> Intervals:

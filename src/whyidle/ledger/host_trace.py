@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from whyidle.ledger import blame, stages, steps, style
 from whyidle.ledger.activity import DISPATCH_PAUSE_NS, Activity
 from whyidle.ledger.gaps import NAMED_ACTIVITIES, Gaps
 from whyidle.model.causes import Cause
 from whyidle.model.intervals import Intervals
-from whyidle.model.ledger import Ledger
+from whyidle.model.ledger import Course, Ledger
 from whyidle.model.timeline import Role, Timeline
 
 _MODEL_ROLES = (Role.OP, Role.OPTIMIZER, Role.CALL, Role.CPU_KERNEL, Role.API, Role.LAUNCH, Role.COPY, Role.SYNC)
@@ -49,5 +51,7 @@ def ledger_of(timeline: Timeline) -> Ledger:
         stages=stages.stages(timeline),
         input_wait_ns=booked.times[Cause.INPUT].total,
         eager=style.is_eager(timeline),
+        batch_size=style.batch_size(timeline),
+        course=partial(Course, dict(booked.times), boundaries.times_ns if boundaries else None, timeline.source),
         trusted=sees_model and not launches_elsewhere and not timeline.incomplete,
     )

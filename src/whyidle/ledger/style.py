@@ -27,13 +27,22 @@ def is_eager(timeline: Timeline) -> bool:
 
 
 def matrix_rows(timeline: Timeline) -> int | None:
-    """The leading dimension of the first matrix op's input."""
-    shaped = np.array([bool(detail.shapes) for detail in timeline.details])[timeline.spans.detail]
-    steps = timeline.spans.start_ns[timeline.spans.having(Role.STEP)]
+    """The leading dimension of the input of a step's first matrix op, if that is a plain product."""
+    shape = _first_shape(timeline)
+    return shape[0] if len(shape) == 2 else None
+
+
+def batch_size(timeline: Timeline) -> int | None:
+    """The same for a convolution too. For sequences it counts tokens."""
+    shape = _first_shape(timeline)
+    return shape[0] if len(shape) in (2, 4, 5) else None
+
+
+def _first_shape(timeline: Timeline) -> tuple[int, ...]:
+    spans = timeline.spans
+    steps = spans.start_ns[spans.having(Role.STEP)]
     if timeline.framework != "torch" or not len(steps):
-        return None
-    rows = np.flatnonzero(shaped & (timeline.spans.start_ns >= steps[0]))
-    if not len(rows):
-        return None
-    first = timeline.details[int(timeline.spans.detail[rows[0]])].shapes[0]
-    return first[0] if len(first) == 2 else None
+        return ()
+    details = spans.detail[np.searchsorted(spans.start_ns, steps[0]) :]
+    shaped = np.array([bool(detail.shapes) for detail in timeline.details])[details]
+    return timeline.details[int(details[shaped.argmax()])].shapes[0] if shaped.any() else ()

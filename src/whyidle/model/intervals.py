@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+_TRUE, _EARLIEST, _LATEST = np.array([True]), np.array([-(2**63)]), np.array([2**63 - 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,16 +23,19 @@ class Intervals:
     def of(start: ArrayLike = (), end: ArrayLike = ()) -> Intervals:
         starts, ends = np.asarray(start, np.int64).ravel(), np.asarray(end, np.int64).ravel()
         keep = ends > starts
-        starts, ends = starts[keep], ends[keep]
-        order = np.argsort(starts, kind="stable")
-        return Intervals(starts[order], np.maximum.accumulate(ends[order])).bridged(0)
+        if not keep.all():
+            starts, ends = starts[keep], ends[keep]
+        if (starts[1:] < starts[:-1]).any():
+            order = np.argsort(starts, kind="stable")
+            starts, ends = starts[order], ends[order]
+        return Intervals(starts, np.maximum.accumulate(ends)).bridged(0)
 
     def bridged(self, pause_ns: int) -> Intervals:
         """Join neighbours that are at most `pause_ns` apart."""
         if not len(self):
             return self
         apart = self.start[1:] - self.end[:-1] > pause_ns
-        return Intervals(self.start[np.r_[True, apart]], self.end[np.r_[apart, True]])
+        return Intervals(self.start[np.concatenate((_TRUE, apart))], self.end[np.concatenate((apart, _TRUE))])
 
     def __len__(self) -> int:
         return len(self.start)
@@ -48,9 +52,15 @@ class Intervals:
         return Intervals(self.start[keep], self.end[keep])
 
     def __or__(self, other: Intervals) -> Intervals:
-        return Intervals.of(np.r_[self.start, other.start], np.r_[self.end, other.end])
+        if not len(other):
+            return self
+        return Intervals.of(np.concatenate((self.start, other.start)), np.concatenate((self.end, other.end)))
 
     def __and__(self, other: Intervals) -> Intervals:
+        if len(self) > len(other):  # the work grows with the first operand
+            return other & self
+        if not len(self):
+            return self
         first = np.searchsorted(other.end, self.start, "right")
         counts = np.maximum(np.searchsorted(other.start, self.end, "left") - first, 0)
         mine = np.repeat(np.arange(len(self)), counts)
@@ -62,8 +72,7 @@ class Intervals:
     def __sub__(self, other: Intervals) -> Intervals:
         if not len(self) or not len(other):
             return self
-        limits = np.iinfo(np.int64)
-        return self & Intervals(np.r_[limits.min, other.end], np.r_[other.start, limits.max])
+        return self & Intervals(np.concatenate((_EARLIEST, other.end)), np.concatenate((other.start, _LATEST)))
 
     def before(self, times: ArrayLike) -> Ints:
         """How much of the set lies before each of `times`."""
@@ -72,7 +81,7 @@ class Intervals:
             return np.zeros_like(moments)
         begun = np.searchsorted(self.start, moments, "right")
         still_to_run = np.where(begun > 0, np.maximum(self.end[begun - 1] - moments, 0), 0)
-        elapsed: Ints = np.r_[0, np.cumsum(self.lengths)][begun] - still_to_run
+        elapsed: Ints = np.concatenate(([0], np.cumsum(self.lengths)))[begun] - still_to_run
         return elapsed
 
     def within(self, start: ArrayLike, end: ArrayLike) -> Ints:

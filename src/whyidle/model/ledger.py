@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from whyidle.model.causes import Cause
-from whyidle.model.intervals import Ints
+from whyidle.model.intervals import Intervals, Ints
 from whyidle.model.location import Location
 from whyidle.model.placement import Detour
-from whyidle.model.timeline import Gpu
+from whyidle.model.timeline import DeviceOps, Gpu
 from whyidle.model.work import Work
 
 Basis = Literal["device", "host"]
@@ -89,6 +89,16 @@ class Phases(NamedTuple):
     wrap_up_ns: int
 
 
+class Course(NamedTuple):
+    """When each cause had its time, on the trace's own clock."""
+
+    times: dict[Cause, Intervals]
+    step_edges_ns: Ints | None  # one more than there are steps
+    source: str  # the trace's file
+    ops: DeviceOps | None = None
+    names: Sequence[str] = ()
+
+
 class Replay(Protocol):
     def saving_ns(self, removed: Mapping[Cause, float]) -> float:
         """How much shorter the window gets without the given fraction of each cause."""
@@ -108,6 +118,8 @@ class Ledger:
     input_wait_ns: int = 0  # the host's wait for batches, whether or not the device idled meanwhile
     eager: bool = False  # a TensorFlow or JAX trace in which single ops, not compiled steps, do the work
     matrix_rows: int | None = None  # of a step's first matrix product: the batch, unless it holds sequences
+    batch_size: int | None = None  # as far as the shapes in a trace show it
+    course: Callable[[], Course] | None = None  # it may read the trace again
     trusted: bool = True  # false where the work ran somewhere that the input does not show
 
     # Only from a live run, on the host basis.

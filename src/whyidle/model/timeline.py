@@ -78,6 +78,10 @@ class Events:
         return len(self.start_ns)
 
     def where(self: _Table, rows: Mask | Ints) -> _Table:
+        if rows.dtype == bool:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)  # found once, not for each column
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
     @property

@@ -42,3 +42,11 @@ def memory(mib: float) -> str:
 
 def counted(count: float, noun: str, plural: str = "") -> str:
     return f"{figure(count)} {noun if count == 1 else plural or noun + 's'}"
+
+
+def ranges(numbers: list[int], most: int = 4) -> str:
+    """Ascending whole numbers, with neighbours joined into ranges."""
+    starts = [n for index, n in enumerate(numbers) if not index or numbers[index - 1] != n - 1]
+    ends = [n for index, n in enumerate(numbers, 1) if index == len(numbers) or numbers[index] != n + 1]
+    runs = [str(start) if start == end else f"{start}–{end}" for start, end in zip(starts, ends)]
+    return ", ".join(runs[:most] + ["…"] * (len(runs) > most))

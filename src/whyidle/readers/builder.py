@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -17,6 +17,8 @@ OpRow = tuple[int, int, int, int, int, int, int, int, int]  # in the order of De
 SpanRow = tuple[int, int, int, int, int, int, int]  # in the order of HostSpans' columns
 _SHARED_TYPES = (np.int64, np.int64, np.int32, np.int64, np.int32, np.int8, np.int32)
 _OP_TYPES = (*_SHARED_TYPES, np.int32, np.int64)
+_NAME, _DETAIL, _THREAD, _STREAM = 2, 4, 6, 7  # the columns that hold interned ids
+_MEDIAN_OF = 100_000  # events; enough to tell the typical time
 # No trace lasts a year; such a time is corrupt, and sums of them would overflow.
 LONGEST_NS = 365 * 24 * 3600 * 10**9
 
@@ -39,33 +41,59 @@ class TimelineBuilder:
         self._ops: list[list[Ints]] = [[] for _ in _OP_TYPES]
         self._spans: list[list[Ints]] = [[] for _ in _SHARED_TYPES]
 
-    def add_ops(self, rows: list[OpRow] | ArrayLike) -> None:
-        self._add(self._ops, _OP_TYPES, rows)
+    def add_ops(self, rows: list[OpRow]) -> None:
+        self.add_op_columns(*self._columns(rows, len(_OP_TYPES)))
 
-    def add_spans(self, rows: list[SpanRow] | ArrayLike) -> None:
-        self._add(self._spans, _SHARED_TYPES, rows)
+    def add_spans(self, rows: list[SpanRow]) -> None:
+        self.add_span_columns(*self._columns(rows, len(_SHARED_TYPES)))
 
-    def _add(self, columns: list[list[Ints]], types: tuple[type, ...], rows: ArrayLike) -> None:
+    def add_op_columns(self, *columns: Ints) -> None:
+        self._add(self._ops, _OP_TYPES, columns)
+
+    def add_span_columns(self, *columns: Ints) -> None:
+        self._add(self._spans, _SHARED_TYPES, columns)
+
+    def _columns(self, rows: ArrayLike, width: int) -> Ints:
         try:
-            table = np.asarray(rows, np.int64).reshape(-1, len(types))
+            return np.asarray(rows, np.int64).reshape(-1, width).T
         except OverflowError:
             huge = np.asarray(rows, object)
-            table = huge[(abs(huge) < 2**63).all(axis=1)].astype(np.int64)
+            table: Ints = huge[(abs(huge) < 2**63).all(axis=1)].astype(np.int64)
             self.dropped += len(huge) - len(table)
-        sound = (table[:, 1] >= table[:, 0]) & (table[:, 1] - table[:, 0] < LONGEST_NS)
-        self.dropped += len(table) - int(sound.sum())
-        table = table[sound]
-        for index, dtype in enumerate(types):
-            columns[index].append(table[:, index].astype(dtype))
+            return table.T
+
+    def _add(self, table: list[list[Ints]], types: tuple[type, ...], columns: tuple[Ints, ...]) -> None:
+        start, end = columns[:2]
+        sound = (end >= start) & (end - start < LONGEST_NS) & (end - start >= 0)  # the difference may have wrapped
+        self.dropped += len(sound) - int(sound.sum())
+        for chunks, dtype, column in zip(table, types, columns):
+            chunks.append(column[sound].astype(dtype, copy=False))
+
+    def compact(self) -> None:
+        """One array for each column, which is quicker to send to another process."""
+        self._ops = [[column] for column in _joined(self._ops, _OP_TYPES)]
+        self._spans = [[column] for column in _joined(self._spans, _SHARED_TYPES)]
+
+    def absorb(self, later: TimelineBuilder) -> None:
+        """Take over the events of a builder that interned its own names."""
+        self.dropped += later.dropped
+        shared = {_NAME: _ids(self.names, later.names), _DETAIL: _ids(self.details, later.details)}
+        for table, theirs, renumbered in (
+            (self._ops, later._ops, shared | {_STREAM: _ids(self.streams, later.streams)}),
+            (self._spans, later._spans, shared | {_THREAD: _ids(self.threads, later.threads)}),
+        ):
+            for index, chunks in enumerate(theirs):
+                table[index] += [renumbered[index][chunk] for chunk in chunks] if index in renumbered else chunks
 
     def finish(self, source: str) -> Timeline:
-        ops, spans = DeviceOps(*_joined(self._ops, _OP_TYPES)), HostSpans(*_joined(self._spans, _SHARED_TYPES))
-        if len(ops) + len(spans):
+        tables = _joined(self._ops, _OP_TYPES), _joined(self._spans, _SHARED_TYPES)
+        if count := sum(len(columns[0]) for columns in tables):
             # Some profilers stamp events that they failed to time with 0, decades before the rest.
-            typical = int(np.median(np.r_[ops.start_ns, spans.start_ns]))
-            self.dropped += len(ops) + len(spans)
-            ops, spans = _sorted_near(ops, typical), _sorted_near(spans, typical)
-            self.dropped -= len(ops) + len(spans)
+            starts = np.sort(np.concatenate([columns[0][:: count // _MEDIAN_OF + 1] for columns in tables]))
+            for columns in tables:
+                _sort_near(columns, int(starts[len(starts) // 2]))
+            self.dropped += count - sum(len(columns[0]) for columns in tables)
+        ops, spans = DeviceOps(*tables[0]), HostSpans(*tables[1])
         timeline = Timeline(ops, spans, list(self.names), list(self.details), source)
         if self.dropped:
             timeline.warnings.append(
@@ -74,12 +102,23 @@ class TimelineBuilder:
         return timeline
 
 
-_Events = TypeVar("_Events", DeviceOps, HostSpans)
+def _ids(interner: Interner[_Key], keys: Iterable[_Key]) -> np.ndarray:
+    return np.array([interner[key] for key in keys], np.int32)
 
 
-def _sorted_near(events: _Events, typical_ns: int) -> _Events:
-    order = np.lexsort((events.correlation, -events.end_ns, events.start_ns))  # outer spans before inner ones
-    return events.where(order[np.abs(events.start_ns[order] - typical_ns) < LONGEST_NS])
+def _sort_near(columns: list[np.ndarray], typical_ns: int) -> None:
+    """By start, outer spans before inner ones. In place, so that only one column is ever held twice."""
+    start, end, _, correlation = columns[:4]
+    order = np.argsort(start, kind="stable")  # threads' events come in long sorted runs, which this merges quickly
+    start = start[order]
+    same = start[1:] == start[:-1]
+    tied = np.flatnonzero(np.r_[same, False] | np.r_[False, same]) if len(start) else order
+    order[tied] = order[tied][np.lexsort((correlation[order[tied]], -end[order[tied]], start[tied]))]
+    bounds = max(typical_ns - LONGEST_NS, -(2**63)), min(typical_ns + LONGEST_NS, 2**63 - 1)
+    order = order[slice(*np.searchsorted(start, bounds))]
+    del start, end, correlation
+    for index in range(len(columns)):
+        columns[index] = columns[index][order]
 
 
 def _joined(columns: list[list[Ints]], types: tuple[type, ...]) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ from whyidle.readers import kineto, nsys, nsys_report, placement_log, run_folder
 _TRACE_FORMATS = (nsys, nsys_report, xplane, kineto)
 _REPORT = re.compile(rb'\A\s*\{(?=.*"basis"\s*:)(?=.*"(verdict|devices|format)"\s*:)', re.DOTALL)
 _ON_TELEMETRY = re.compile(rb'"basis"\s*:\s*"telemetry"')
-_MOST_FILES = 100_000  # looked at in one folder; a thousand ranks leave a few thousand
+MOST_FILES = 100_000  # looked at in one folder; a thousand ranks leave a few thousand
 _WHAT_WE_READ = (
     "whyidle reads PyTorch profiler traces (.json, .json.gz), TensorFlow and JAX profiles (.xplane.pb), "
     "Nsight Systems exports (.sqlite), log_device_placement logs, the output of nvidia-smi (with its header), "
@@ -85,8 +85,8 @@ def _add_file(inputs: Inputs, path: Path) -> bool:
 def _add_folder(inputs: Inputs, folder: Path) -> None:
     found = Inputs()
     for count, path in enumerate(_walk(folder, found)):
-        if count >= _MOST_FILES:
-            raise InputError(f"{folder} holds more than {_MOST_FILES:,} files. Name the folder that has the traces.")
+        if count >= MOST_FILES:
+            raise InputError(f"{folder} holds more than {MOST_FILES:,} files. Name the folder that has the traces.")
         try:
             if path.is_file():
                 _add_file(found, path)

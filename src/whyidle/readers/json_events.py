@@ -15,6 +15,7 @@ _Event = TypeVar("_Event")
 
 MAX_HEADER_BYTES = 64 * 2**20  # process group tables of the largest jobs reach a few MB
 MAX_EVENT_BYTES = 4 * 2**20  # the longest real events, with call stacks, are about 100 KB
+DECODING_ERRORS = (ValueError, msgspec.MsgspecError, RecursionError)
 _CUTS_TRIED = 4
 _ARRAY_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN_OBJECTS = re.compile(rb"\s*,\s*\{")
@@ -25,33 +26,41 @@ _LENIENT = json.JSONDecoder(strict=False)
 
 
 class EventStream(Generic[_Event]):
-    """Iterate it once; `metadata` and the counts of damage are complete afterwards."""
+    """Iterate it once; `metadata` and the counts of damage are complete afterwards.
 
-    def __init__(self, chunks: Iterator[bytes], event_type: type[_Event], source: str) -> None:
+    With `begun`, the chunks start at an event, somewhere in the array.
+    """
+
+    def __init__(self, chunks: Iterator[bytes], event_type: type[_Event], source: str, begun: bool = False) -> None:
         self._chunks = chunks
         self._source = source
         self._one = msgspec.json.Decoder(event_type, strict=False)
         self._many = msgspec.json.Decoder(list[event_type], strict=False)  # type: ignore[valid-type]
-        self._ended = False
+        self._begun, self._ended = begun, False
         self.metadata: dict[str, Any] = {}
         self.truncated = False
+        self.mid_event = False  # the chunks may have ended inside one
         self.repaired = 0
         self.dropped = 0
 
     def __iter__(self) -> Iterator[list[_Event]]:
-        head, pending = self._find_array()
+        head, pending = (b"", b"") if self._begun else self._find_array()
+        tail = bytearray()
         for chunk in self._chunks:
-            pending += chunk
             if not self._ended:
+                pending += chunk
                 events, pending = self._decode_fast(pending) or self._decode_each(pending, last=False)
                 yield events
-            elif len(pending) > MAX_HEADER_BYTES:
+                continue
+            tail += chunk
+            if len(tail) > MAX_HEADER_BYTES:
                 break
         if not self._ended:
             events, pending = self._decode_each(pending, last=True)
             yield events
         self.truncated = not self._ended
-        self.metadata = _members(head + b'"":0}') | (_members(b'{"":0' + pending) if self._ended else {})
+        self.mid_event = self.truncated and bool(pending.strip() or self.dropped)
+        self.metadata = _members(head + b'"":0}') | (_members(b'{"":0' + pending + tail) if self._ended else {})
 
     def _find_array(self) -> tuple[bytes, bytes]:
         seen = bytearray()
@@ -73,14 +82,18 @@ class EventStream(Generic[_Event]):
         while tried < _CUTS_TRIED and (end := data.rfind(b"}", 0, end)) > 0:
             if match := _BETWEEN_OBJECTS.match(data, end + 1):
                 try:
-                    return self._many.decode(b"[" + data[: end + 1] + b"]"), data[match.end() - 1 :]
-                except (ValueError, msgspec.MsgspecError, RecursionError):
+                    return self._many.decode(b"".join((b"[", memoryview(data)[: end + 1], b"]"))), data[
+                        match.end() - 1 :
+                    ]
+                except DECODING_ERRORS:
                     tried += 1
         return None
 
     def _decode_each(self, data: bytes, last: bool) -> tuple[list[_Event], bytes]:
         data, mended = _NOT_A_NUMBER.subn(b"null", data)
         self.repaired += mended
+        if mended and not last and (decoded := self._decode_fast(data)):
+            return decoded
         text = data.decode("latin-1")  # keeps offsets equal to those in `data`
         events: list[_Event] = []
         position = 0
@@ -111,15 +124,19 @@ class EventStream(Generic[_Event]):
     def _decode_one(self, data: bytes) -> _Event | None:
         try:
             return self._one.decode(data)
-        except (ValueError, msgspec.MsgspecError, RecursionError):
+        except DECODING_ERRORS:
             pass
-        try:
-            event = self._one.decode(msgspec.json.encode(_LENIENT.decode(data.decode(errors="replace"))))
-        except (ValueError, msgspec.MsgspecError, RecursionError):
-            self.dropped += 1
-            return None
-        self.repaired += 1
+        event = decode_leniently(self._one, data)
+        self.repaired += event is not None
+        self.dropped += event is None
         return event
+
+
+def decode_leniently(decoder: msgspec.json.Decoder[_Event], data: bytes) -> _Event | None:
+    try:
+        return decoder.decode(msgspec.json.encode(_LENIENT.decode(data.decode(errors="replace"))))
+    except DECODING_ERRORS:
+        return None
 
 
 def _members(data: bytes) -> dict[str, Any]:

@@ -3,65 +3,41 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from whyidle.model.errors import InputError
-from whyidle.model.timeline import NO_CORRELATION, Detail, Gpu, Kind, Role, Timeline
-from whyidle.readers import names, streams, torch_shapes
-from whyidle.readers.builder import OpRow, SpanRow, TimelineBuilder
+from whyidle.model.timeline import Gpu, Timeline
+from whyidle.readers import json_blocks, pool, streams
+from whyidle.readers.builder import TimelineBuilder
 from whyidle.readers.json_events import EventStream
+from whyidle.readers.kineto_events import Collector, Event, integer
 
-_Id = int | str | None
-_ABSENT = msgspec.Raw(b"")
-_DEVICE_KINDS = {"gpu_memcpy": Kind.COPY, "memcpy": Kind.COPY, "gpu_memset": Kind.MEMSET, "memset": Kind.MEMSET}
-_HOST_ROLES = {
-    "cpu_op": names.op_role,
-    "operator": names.op_role,
-    "user_annotation": names.annotation_role,
-    "cuda_runtime": names.api_role,
-    "cuda_driver": names.api_role,
-    "runtime": names.api_role,
-    "python_function": names.python_role,
-    "python": names.python_role,
-}
-_OTHER_ACCELERATOR = re.compile(r"(mtia|xpu|hpu|npu|privateuse1)_")
 _JSON_START = re.compile(rb'\s*(\[\s*\{|\{\s*")')
 _TRACE_KEYS = re.compile(rb'"(traceEvents|schemaVersion|deviceProperties|distributedInfo|ph)"\s*:')
+_BATCH_EVENTS = 2000  # fewer would be mostly NumPy's overhead
+_PACKING = 12  # about how much gzip shrinks a trace
 
 
-class _Args(msgspec.Struct, gc=False):
-    correlation: _Id = None
-    device: _Id = None
-    stream: _Id = None
-    bytes: float | None = None
-    dims: msgspec.Raw = msgspec.field(name="Input Dims", default=_ABSENT)
-    types: msgspec.Raw = msgspec.field(name="Input type", default=_ABSENT)
-    values: msgspec.Raw = msgspec.field(name="Concrete Inputs", default=_ABSENT)
-    stack: msgspec.Raw = msgspec.field(name="Call stack", default=_ABSENT)
-    collective: str | None = msgspec.field(name="Collective name", default=None)
-    group: _Id = msgspec.field(name="Process Group Name", default=None)
-    ranks: msgspec.Raw = msgspec.field(name="Process Group Ranks", default=_ABSENT)
-    group_size: _Id = msgspec.field(name="Group size", default=None)
-    elements_in: _Id = msgspec.field(name="In msg nelems", default=None)
-    elements_out: _Id = msgspec.field(name="Out msg nelems", default=None)
-    dtype: str | None = None
+@dataclass
+class _Part:
+    """Some neighbouring events of a trace, or all."""
 
+    builder: TimelineBuilder
+    other_accelerator: str | None
+    metadata: dict[str, Any]
+    repaired: int
+    truncated: bool  # the array goes on
+    mid_event: bool
 
-class _Event(msgspec.Struct, gc=False):
-    ph: str = ""
-    cat: str | None = ""
-    name: str | None = ""
-    pid: _Id = None
-    tid: _Id = None
-    ts: float | str | None = None
-    dur: float | str | None = None
-    args: _Args | None = None
-
-
-_NO_ARGS = _Args()
+    def extend(self, following: _Part) -> None:
+        self.builder.absorb(following.builder)
+        self.other_accelerator = following.other_accelerator or self.other_accelerator
+        self.metadata |= following.metadata
+        self.repaired += following.repaired
+        self.truncated, self.mid_event = following.truncated, following.mid_event
 
 
 def recognizes(path: Path) -> bool:
@@ -70,129 +46,77 @@ def recognizes(path: Path) -> bool:
 
 
 def read(path: Path, progress: streams.Progress | None = None) -> list[Timeline]:
-    stream = EventStream(streams.text_chunks(path, progress), _Event, str(path))
-    collector = _Collector()
-    for events in stream:
-        collector.add(events)
-    collector.builder.dropped += stream.dropped
-    timeline = collector.builder.finish(str(path))
+    whole = _in_parallel(path, progress) or _decoded(streams.text_chunks(path, progress), path, begun=False)
+    timeline = whole.builder.finish(str(path))
     if not len(timeline.ops) and not len(timeline.spans):
-        problem = "is cut off before its first event" if stream.truncated else "holds no PyTorch profiler events"
+        problem = "is cut off before its first event" if whole.truncated else "holds no PyTorch profiler events"
         raise InputError(
             f"{path} {problem}. Record at least one step with torch.profiler; "
             "for TensorFlow or JAX, give the .xplane.pb file or its log folder."
         )
     timeline.framework = "torch"
-    timeline.unseen_accelerator = collector.other_accelerator
-    _apply_metadata(timeline, stream.metadata)
-    if stream.truncated:
+    timeline.unseen_accelerator = whole.other_accelerator
+    _apply_metadata(timeline, whole.metadata)
+    if whole.truncated:
         timeline.incomplete = True
         timeline.warnings.append(f"{path} is truncated; the report covers the part that could be read.")
-    if stream.repaired:
-        timeline.warnings.append(f"{path}: repaired {stream.repaired} values that are not valid JSON.")
+    if whole.repaired:
+        timeline.warnings.append(f"{path}: repaired {whole.repaired} values that are not valid JSON.")
     return [timeline]
 
 
-class _Collector:
-    def __init__(self) -> None:
-        self.builder = TimelineBuilder()
-        self.other_accelerator: str | None = None
-        self._meanings: dict[tuple[str | None, str | None], tuple[Kind | Role, int, int, bool] | None] = {}
-        self._details: dict[tuple[Any, ...], int] = {}
-
-    def add(self, events: list[_Event]) -> None:
-        ops: list[OpRow] = []
-        spans: list[SpanRow] = []
-        meanings, threads = self._meanings, self.builder.threads
-        for event in events:
-            if event.ph != "X":
-                continue
-            key = event.cat, event.name
-            meaning = meanings[key] if key in meanings else self._interpret(key)
-            if meaning is None:
-                continue
-            try:
-                start_us = float(event.ts)  # type: ignore[arg-type]
-                whole_us = int(start_us)  # scaled apart: a float holds epoch nanoseconds only to the nearest 256
-                start = whole_us * 1000 + round((start_us - whole_us) * 1000)
-                end = start + round(float(event.dur) * 1000)  # type: ignore[arg-type]
-            except (TypeError, ValueError, OverflowError):
-                self.builder.dropped += 1
-                continue
-            what, name, detail, has_flops = meaning
-            args = event.args or _NO_ARGS
-            correlation = _integer(args.correlation, NO_CORRELATION) or NO_CORRELATION
-            if isinstance(what, Kind):
-                ops.append((start, end, name, correlation, *self._op_columns(event, args, what)))
-                continue
-            if has_flops or len(args.stack) > 2:
-                detail = self._span_detail(event.name or "", args, has_flops)
-            spans.append((start, end, name, correlation, detail, what, threads[event.pid, event.tid]))
-        self.builder.add_ops(ops)
-        self.builder.add_spans(spans)
-
-    def _interpret(self, key: tuple[str | None, str | None]) -> tuple[Kind | Role, int, int, bool] | None:
-        category, name = (key[0] or "").lower(), key[1] or ""
-        what: Kind | Role | None = _DEVICE_KINDS.get(category)
-        if category == "kernel":
-            what = names.kernel_kind(name)
-        elif category in _HOST_ROLES:
-            what = _HOST_ROLES[category](name)
-        elif match := _OTHER_ACCELERATOR.match(category):
-            self.other_accelerator = match[1].upper()
-        meaning = None
-        if what is not None:
-            # A module's frame carries the line that it was on when recording began, which blames nothing.
-            location = names.user_location(name) if what is Role.PYTHON and not name.endswith("<module>") else None
-            detail = self.builder.details[Detail(location)]
-            meaning = what, self.builder.names[name], detail, name in torch_shapes.MATRIX_OPS
-        self._meanings[key] = meaning
-        return meaning
-
-    def _op_columns(self, event: _Event, args: _Args, kind: Kind) -> tuple[int, int, int, int, int]:
-        detail, size = 0, int(args.bytes or 0)
-        if args.collective:
-            elements = max(_integer(args.elements_in, 0), _integer(args.elements_out, 0))
-            size = elements * torch_shapes.element_bytes(args.dtype or "")
-            group = f"{args.group} {bytes(args.ranks).decode(errors='replace')}"
-            detail = self.builder.details[
-                Detail(group=group, group_size=_integer(args.group_size, 0), collective=args.collective)
-            ]
-        device = _integer(args.device, _integer(event.pid, 0))
-        return detail, kind, device, self.builder.streams[event.tid if args.stream is None else args.stream], size
-
-    def _span_detail(self, name: str, args: _Args, has_flops: bool) -> int:
-        inputs = (name, bytes(args.dims), bytes(args.types), bytes(args.values)) if has_flops else ()
-        key = (bytes(args.stack), *inputs)
-        if key not in self._details:
-            frames = key[0].decode(errors="replace").strip('"').split(";")
-            location = next(filter(None, map(names.user_location, frames)), None)
-            detail = torch_shapes.describe(*inputs) if inputs else Detail()
-            self._details[key] = self.builder.details[detail._replace(location=location)]
-        return self._details[key]
+def _decoded(chunks: Iterator[bytes], path: Path, begun: bool) -> _Part:
+    stream, collector = EventStream(chunks, Event, str(path), begun), Collector()
+    batch: list[Event] = []
+    for events in stream:
+        batch += events
+        if len(batch) >= _BATCH_EVENTS or not events:
+            collector.add(batch)
+            batch = []
+    collector.add(batch)
+    collector.builder.dropped += stream.dropped
+    found = stream.metadata, stream.repaired, stream.truncated, stream.mid_event
+    return _Part(collector.builder, collector.other_accelerator, *found)
 
 
-def _integer(value: Any, default: int) -> int:
-    if type(value) is int:
-        return value
+def _decoded_block(block: json_blocks.Block) -> _Part | None:
     try:
-        return int(value)
-    except (TypeError, ValueError, OverflowError):
-        return default
+        part = _decoded(block.chunks(), block.path, begun=not block.first)
+    except InputError:
+        return None
+    part.builder.compact()
+    return part
+
+
+def _in_parallel(path: Path, progress: streams.Progress | None) -> _Part | None:
+    """None for a small file, and where a block turns out not to end between two events."""
+    blocks = path.stat().st_size * (_PACKING if streams.is_packed(path) else 1) // json_blocks.BLOCK_BYTES
+    if blocks < 4 or pool.workers() < 2:
+        return None
+    whole: _Part | None = None
+    for block, part in pool.mapped(_decoded_block, json_blocks.blocks(path, progress), min(pool.workers(), blocks)):
+        if part is None or (whole and (whole.mid_event or not whole.truncated)):
+            return None
+        if whole:
+            whole.extend(part)
+        whole = whole or part
+        if progress:
+            progress(block.end - block.start)
+    return whole
 
 
 def _apply_metadata(timeline: Timeline, metadata: dict[str, Any]) -> None:
     distributed = metadata.get("distributedInfo")
     if isinstance(distributed, dict):
-        rank = _integer(distributed.get("rank"), -1)
+        rank = integer(distributed.get("rank"), -1)
         timeline.rank = rank if rank >= 0 else None
-        timeline.world_size = _integer(distributed.get("world_size"), 0) or None
+        timeline.world_size = integer(distributed.get("world_size"), 0) or None
     devices = metadata.get("deviceProperties") or metadata.get("computeProperties")
     for position, device in enumerate(devices if isinstance(devices, list) else []):
         if isinstance(device, dict):
-            major, minor = _integer(device.get("computeMajor"), 0), _integer(device.get("computeMinor"), 0)
-            timeline.gpus[_integer(device.get("id"), position)] = Gpu(
+            major, minor = integer(device.get("computeMajor"), 0), integer(device.get("computeMinor"), 0)
+            timeline.gpus[integer(device.get("id"), position)] = Gpu(
                 str(device.get("name") or "") or None,
-                _integer(device.get("totalGlobalMem"), 0) or None,
+                integer(device.get("totalGlobalMem"), 0) or None,
                 (major, minor) if major else None,
             )

@@ -49,6 +49,16 @@ def is_packed(path: Path) -> bool:
         return file.read(2) == _GZIP
 
 
+def expansion_limit(packed_bytes: int) -> int:
+    return _EXPANSION_ALLOWANCE_BYTES + MAX_EXPANSION * packed_bytes
+
+
+def expands_too_much(path: Path) -> InputError:
+    return InputError(
+        f"{path} expands more than {MAX_EXPANSION} times, which no real trace does. If it is one, unpack it first."
+    )
+
+
 def _wide_encoding(head: bytes) -> str | None:
     if head[:4] in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
         return "utf-32"
@@ -78,10 +88,7 @@ def _gunzipped(blocks: Iterator[bytes], path: Path) -> Iterator[bytes]:
                 return
             allowance -= len(plain)
             if allowance < 0:
-                raise InputError(
-                    f"{path} expands more than {MAX_EXPANSION} times, which no real trace does. "
-                    "If it is one, gunzip it first."
-                )
+                raise expands_too_much(path)
             if plain:
                 yield plain
             if inflater.eof:  # several members may follow one another

@@ -20,12 +20,12 @@ def microseconds(ns: float) -> float:
     return round(ns / 1000, 3)
 
 
-def step_summary(ledgers: list[Ledger]) -> doc.StepSummary | None:
+def step_summary(ledgers: list[Ledger], batch_size: int | None) -> doc.StepSummary | None:
     steps = [ledger.steps for ledger in ledgers if ledger.steps]
     if not steps:
         return None
     count = max(each.count for each in steps)
-    return doc.StepSummary(count, microseconds(median(each.median_ns for each in steps)), steps[0].source)
+    return doc.StepSummary(count, microseconds(median(each.median_ns for each in steps)), steps[0].source, batch_size)
 
 
 def device(ledger: Ledger, devices: int) -> doc.Device:

@@ -15,6 +15,7 @@ class StepSummary(msgspec.Struct):
     count: int
     median_us: float
     source: str = ""
+    batch_size: int | None = None
 
 
 class StepRows(msgspec.Struct):
@@ -153,7 +154,15 @@ class Usage(msgspec.Struct, kw_only=True):
     estimated: list[str]  # of "price", "power" and "grid", those that are defaults of ours
 
 
-class Report(msgspec.Struct, kw_only=True):
+class Group(msgspec.Struct):
+    """Ranks that spend their time alike."""
+
+    ranks: list[int]
+    devices: int
+    shares: dict[str, float]  # of the training time, by cause
+
+
+class Report(msgspec.Struct, kw_only=True, dict=True):
     """A diagnosis. `to_dict()` gives the JSON report, and `str()` the text."""
 
     format: int = FORMAT
@@ -169,6 +178,7 @@ class Report(msgspec.Struct, kw_only=True):
     run: RunSummary | None = None
     telemetry: Telemetry | msgspec.UnsetType = msgspec.UNSET
     usage: Usage | None = None
+    groups: list[Group] = []  # only for a job of many devices
     cost: Cost | msgspec.UnsetType = msgspec.UNSET  # only at the user's own price
 
     def to_dict(self) -> dict[str, Any]:

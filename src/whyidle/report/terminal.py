@@ -10,7 +10,7 @@ from rich.text import Text
 from whyidle.model import units
 from whyidle.model.finding import Finding, Speedup
 from whyidle.model.ledger import WORKING_SHARE
-from whyidle.report import busy, costs, fleet
+from whyidle.report import busy, costs, fleet, groups
 from whyidle.report.document import Device, Report, Usage
 from whyidle.report.text import WIDTH, clipped, place, spread, wrapped
 
@@ -18,7 +18,7 @@ _FULL_FINDINGS = 2
 _FEW_GPUS = 4  # the rows of more leave room for only one finding in full
 _SHOWN_NOTES = 3
 _SHOWN_WARNINGS = 5
-_SHOWN_DEVICES = 8
+_SHOWN_DEVICES, _SHOWN_GROUPS = 8, 4
 _SMALLEST_ROW = 0.005
 _NOT_TRAINING = ("startup", "whyidle")
 _COUNTED_LOSSES = ("idle-allocation", "unused-gpu", "low-utilization")  # their fixes promise no speed-up
@@ -35,7 +35,7 @@ def render(report: Report, width: int = WIDTH, details: bool = False) -> list[Te
     sections = [
         wrapped(report.verdict, width, style="bold"),
         _ledger(report, width) if has_steps else [],
-        _devices(report, width, details) if timed else [],
+        (_groups if report.groups else _devices)(report, width, details) if timed else [],
         *(fleet.render(report, width, details) if sampled else []),
         *(_finding(finding, f"{n}. ", width, report.usage) for n, finding in enumerate(report.findings[:full], 1)),
         _rest(report, full, width),
@@ -55,13 +55,13 @@ def _training(device: Device) -> dict[str, float]:
     return {cause: us for cause, us in device.ledger_us.items() if us and cause not in _NOT_TRAINING}
 
 
-def _working(report: Report) -> list[Device]:
+def working(report: Report) -> list[Device]:
     most = max((device.ledger_us.get("compute") or 0 for device in report.devices), default=0)
     return [device for device in report.devices if (device.ledger_us.get("compute") or 0) >= WORKING_SHARE * most]
 
 
 def _ledger(report: Report, width: int) -> list[Text]:
-    devices = _working(report)
+    devices = working(report)
     spent: Counter[str] = Counter()
     for device in devices:
         spent.update(_training(device))
@@ -100,26 +100,38 @@ def _heading(report: Report, devices: list[Device]) -> str:
     return ", ".join(parts)
 
 
+def _summary(spent: dict[str, float]) -> tuple[float, str | None, str]:
+    """The share of compute, the largest loss, and both in words."""
+    total = max(sum(spent.values()), 1e-9)
+    worst = max((cause for cause in spent if cause != "compute"), key=lambda cause: spent[cause], default=None)
+    share = spent.get("compute", 0) / total
+    loss = f"  {worst} {units.percent(spent[worst] / total)}" if worst else ""
+    return share, worst, f"compute {units.percent(share):>4}{loss}"
+
+
 def _devices(report: Report, width: int, details: bool) -> list[Text]:
     """Only where they differ enough for the mean to mislead."""
-    rows = []
-    for device in report.devices:
-        spent = _training(device)
-        total = max(sum(spent.values()), 1e-9)
-        losses = {cause: us for cause, us in spent.items() if cause != "compute"}
-        worst = max(losses, key=lambda cause: losses[cause], default=None)
-        name = f"rank {device.rank}" + ("" if device.index is None else f" GPU {device.index}")
-        share = spent.get("compute", 0) / total
-        loss = f"  {worst} {units.percent(losses[worst] / total)}" if worst else ""
-        rows.append((share, worst, f"{name:<15} compute {units.percent(share):>4}{loss}"))
-    if len(rows) < 2:
+    if len(report.devices) < 2:
         return []
-    shares = [share for share, *_ in rows]
-    if len({worst for _, worst, _ in rows}) < 2 and max(shares) - min(shares) < 0.05 and not details:
+    shares, losses, texts = zip(*(_summary(_training(device)) for device in report.devices))
+    if len(set(losses)) < 2 and max(shares) - min(shares) < 0.05 and not details:
         return []
-    shown = rows if details or len(rows) <= _SHOWN_DEVICES else sorted(rows, key=lambda row: row[0])[:_SHOWN_DEVICES]
+    names = (f"rank {each.rank}" + ("" if each.index is None else f" GPU {each.index}") for each in report.devices)
+    rows = list(zip(shares, names, texts))
+    shown = rows if details or len(rows) <= _SHOWN_DEVICES else sorted(rows)[:_SHOWN_DEVICES]
     more = [Text(f"and {len(rows) - len(shown)} more that compute no less", "dim")] * (len(shown) < len(rows))
-    return [Text(clipped(text, width)) for *_, text in shown] + more
+    return [Text(clipped(f"{name:<15} {text}", width)) for _, name, text in shown] + more
+
+
+def _groups(report: Report, width: int, details: bool) -> list[Text]:
+    if len(report.groups) == 1:
+        return [Text("All ranks spend their time alike.", "dim")]
+    shown = report.groups if details else groups.most_telling(report.groups, _SHOWN_GROUPS)
+    labels = [groups.label(group) for group in shown]
+    rows = [f"{label:<{max(map(len, labels))}}  {_summary(group.shares)[2]}" for label, group in zip(labels, shown)]
+    hidden = len(report.groups) - len(shown)
+    more = [Text(f"and {units.counted(hidden, 'more group')} between these", "dim")] * bool(hidden)
+    return [Text(clipped(row, width)) for row in rows] + more
 
 
 def _factor(speedup: Speedup) -> str:

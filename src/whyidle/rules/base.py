@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from whyidle.ledger.counters import Counters
 from whyidle.model import units
@@ -15,6 +15,8 @@ from whyidle.model.location import Location
 from whyidle.model.placement import PlacementLog
 from whyidle.model.recording import Facts, GpuSample, Recording, Site
 from whyidle.rules.gain import Gain
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(eq=False)
@@ -29,7 +31,15 @@ class Subject:
     cut_short: bool = False  # the job was stopped, or is still going
     placement_log: PlacementLog | None = None
     why_no_gpu: tuple[str, str] | None = None  # the doctor's reason and fix, where a GPU went unused
+    shared: dict[str, Any] = field(default_factory=dict)
     claimed: Counter[tuple[Ledger, Cause]] = field(default_factory=Counter)
+
+    def once(self, name: str, compute: Callable[[], _Value]) -> _Value:
+        """For what is the same for all peers, and would else cost the square of their number."""
+        if name not in self.shared:
+            self.shared[name] = compute()
+        value: _Value = self.shared[name]
+        return value
 
     @property
     def on_gpu(self) -> bool:
@@ -50,8 +60,10 @@ class Subject:
 
     @property
     def processes_on_host(self) -> int:
-        host = self.recording.host if self.recording else None
-        return max(len({peer.recording for peer in self.peers if peer.recording and peer.recording.host == host}), 1)
+        hosts = self.once(
+            "hosts", lambda: Counter(each.host for each in {peer.recording for peer in self.peers} if each)
+        )
+        return hosts[self.recording.host] if self.recording and hosts else 1
 
     def locate(self, site: Site) -> Location | None:
         return self.recording.locate(site) if self.recording else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from whyidle.model.causes import Cause
 from whyidle.model.finding import Finding, Speedup
@@ -13,6 +13,7 @@ from whyidle.rules.catalogue import PLACEMENT_RULES, RULES
 
 FINDING_SHARE = 0.05
 NOTE_SHARE = 0.02
+_REPLAYED_RANKS = 4  # a replay may mean reading a trace again
 _WORTHWHILE = 1.02  # where another limit takes over at once, a large loss is still nothing to act on
 
 
@@ -26,8 +27,9 @@ class Diagnosis(NamedTuple):
 def diagnose(subjects: list[Subject], placement_only: bool = False) -> Diagnosis:
     claims: dict[tuple[str, str], list[tuple[Subject, Claim]]] = {}
     not_checked: dict[str, list[str]] = {}
+    shared: dict[str, Any] = {}
     for subject in subjects:
-        subject.peers = subjects
+        subject.peers, subject.shared = subjects, shared
     for rule in PLACEMENT_RULES if placement_only else RULES:
         if not placement_only and (need := _missing(rule, subjects)):
             not_checked.setdefault(need, []).append(rule.id)
@@ -104,11 +106,12 @@ def _finding(rule_id: str, claim: Claim, share: float | None, base_ns: float) ->
 
 def _together(gains: list[tuple[Subject, gain.Gain]], findings: list[Finding]) -> Speedup | None:
     """Ranks move together, so the one that gains least sets the pace."""
-    by_subject: dict[Subject, list[gain.Gain]] = {}
-    for subject, own in gains:
-        by_subject.setdefault(subject, []).append(own)
-    each = [speedup for own in by_subject.values() if (speedup := gain.speedup(own))]
     single = [finding.speedup for finding in findings if finding.speedup]
     if len(single) < 2:
         return single[0] if single else None
+    by_subject: dict[Subject, list[gain.Gain]] = {}
+    for subject, own in gains:
+        by_subject.setdefault(subject, []).append(own)
+    slowest = sorted(by_subject.values(), key=gain.removed_share)[:_REPLAYED_RANKS]
+    each = [speedup for own in slowest if (speedup := gain.speedup(own))]
     return max([min(each, key=lambda speedup: speedup.expected), *single], key=lambda speedup: speedup.expected)

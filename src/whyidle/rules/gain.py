@@ -60,6 +60,13 @@ def speedup(gains: Iterable[Gain]) -> Speedup | None:
     return Speedup(round(low, 3), round(min(expected, high), 3), round(high, 3))
 
 
+def removed_share(gains: Iterable[Gain]) -> float:
+    """Of the training time, by subtraction alone."""
+    return sum(
+        each.ledger[cause] * part / each.ledger.training_ns for each in gains for cause, part in each.removed[1].items()
+    )
+
+
 def _saved_share(gains: list[Gain], case: int) -> float:
     ledger = gains[0].ledger
     together: Counter[Cause] = Counter()

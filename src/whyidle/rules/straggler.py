@@ -39,10 +39,16 @@ def _name(subject: Subject) -> str:
     return f"rank {rank}" if rank is not None else f"GPU {index}" if index is not None else "one process"
 
 
+def _compare(peers: list[Subject]) -> tuple[Subject, float, dict[Cause, float]]:
+    """The late rank, the others' wait, and the share by which it exceeds them in each cause."""
+    late = min(peers, key=lambda peer: _share(peer, Cause.STRAGGLER))
+    others = [peer for peer in peers if peer is not late]
+    excess = {cause: _share(late, cause) - median(_share(peer, cause) for peer in others) for cause in _REASONS}
+    return late, median(_share(peer, Cause.STRAGGLER) for peer in others), excess
+
+
 def check(subject: Subject) -> Iterator[Claim]:
-    late = min(subject.peers, key=lambda peer: _share(peer, Cause.STRAGGLER))
-    others = [peer for peer in subject.peers if peer is not late]
-    wait = median(_share(peer, Cause.STRAGGLER) for peer in others)
+    late, wait, excess = subject.once("straggler", lambda: _compare(subject.peers))
     if not wait:
         return
     ledger, waited = subject.ledger, subject.cost(wait * subject.ledger.training_ns)
@@ -60,7 +66,6 @@ def check(subject: Subject) -> Iterator[Claim]:
         )
         return
 
-    excess = {cause: _share(late, cause) - median(_share(peer, cause) for peer in others) for cause in _REASONS}
     cause = max(excess, key=lambda cause: excess[cause])
     evidence = f"The others wait {waited} for {_name(late)} in collectives."
     fix, location, related = "Compare that rank's trace with another's; its ledger does not show why.", None, []
@@ -70,7 +75,7 @@ def check(subject: Subject) -> Iterator[Claim]:
         evidence += f" It is late because it spends {late.cost(excess_ns)} more than they do {reason}."
         location = next((blame.location for blame in late.ledger.blamed(cause) if blame.location), None)
         if cause is Cause.INPUT:
-            supply, advice = input_starved.advise(late, excess_ns)
+            supply, advice = subject.once("late input", lambda: input_starved.advise(late, excess_ns))
             related = list(filter(None, [*(blame.location for blame in supply.lines[:1]), advice.location, location]))
             location, fix = (
                 related[0] if related else None,

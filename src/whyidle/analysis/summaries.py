@@ -1,0 +1,85 @@
+"""Reduces each trace to a summary: in this process, on every core, or on a Dask cluster, with the same result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from whyidle.analysis import cluster
+from whyidle.ledger import device, host_trace
+from whyidle.model.errors import InputError
+from whyidle.model.ledger import Ledger
+from whyidle.model.timeline import Role, Timeline
+from whyidle.readers import pool, streams
+from whyidle.readers.trace_file import TraceFile
+
+_FEW_TRACES = 8  # with more, a summary leaves out all that grows with the events
+_WORTH_A_POOL_BYTES = 2**20
+
+
+@dataclass(eq=False)
+class Summary:
+    processes: list[tuple[str, list[device.Draft]]] = field(default_factory=list)  # each with its source
+    hosts: list[Ledger] = field(default_factory=list)  # of processes with no GPU events
+    warnings: list[str] = field(default_factory=list)
+    failure: str | None = None
+
+
+def summaries(traces: list[TraceFile], progress: streams.Progress | None, scheduler: str | None) -> Iterator[Summary]:
+    brief = len(traces) > _FEW_TRACES
+    reduce = partial(summarize, brief=brief)
+    # One file can use every core too, and then only one timeline is in memory.
+    apart = len(traces) >= pool.workers() and sum(each.size_bytes for each in traces) >= _WORTH_A_POOL_BYTES
+    if scheduler:
+        results = cluster.mapped(reduce, traces, scheduler, lambda why: Summary(failure=why))
+    elif apart and len(traces) > 1:
+        results = pool.mapped(reduce, traces, pool.workers())
+    else:
+        results, progress = pool.mapped(partial(reduce, progress=progress), traces, 1), None
+    for trace, summary in results:
+        for process, (_, drafts) in enumerate(summary.processes if brief else ()):
+            for position, draft in enumerate(drafts):
+                draft.particulars = partial(_particulars, trace, process, position)
+        if progress:
+            progress(trace.size_bytes)
+        yield summary
+
+
+def summarize(trace: TraceFile, brief: bool, progress: streams.Progress | None = None) -> Summary:
+    try:
+        timelines = trace.read(progress)
+    except InputError as error:
+        return Summary(failure=str(error))
+    summary = Summary()
+    while timelines:
+        timeline = timelines.pop(0)
+        summary.warnings += timeline.warnings
+        if len(timeline.ops):
+            summary.processes.append((timeline.source, device.draft(timeline)))
+        else:
+            summary.hosts.append(host_trace.ledger_of(timeline))
+            summary.warnings += _why_no_device(timeline)
+    for draft in (draft for _, drafts in summary.processes for draft in drafts if brief):
+        draft.particulars = None
+    for ledger in summary.hosts if brief else ():
+        ledger.course = None
+    return summary
+
+
+def _particulars(trace: TraceFile, process: int, position: int) -> device.Particulars:
+    summary = summarize(trace, brief=False)
+    try:
+        found = summary.processes[process][1][position].particulars
+    except IndexError:
+        raise InputError(summary.failure or f"{trace.name} changed while it was read. Try again.") from None
+    assert isinstance(found, device.Particulars)
+    return found
+
+
+def _why_no_device(timeline: Timeline) -> list[str]:
+    if timeline.unseen_accelerator:
+        return [f"{timeline.source} ran on a {timeline.unseen_accelerator}, whose events whyidle does not read."]
+    if timeline.spans.having(Role.LAUNCH).any():
+        return [f"{timeline.source} has kernel launches but no timed kernels. Record it with device activity on."]
+    return []

@@ -1,0 +1,31 @@
+"""Say what changed between two runs, traces or reports."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from whyidle.cli import flags
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("before", metavar="BEFORE", help="a run folder, trace or report, or a folder of repeats")
+    parser.add_argument("after", metavar="AFTER")
+    parser.add_argument(
+        "--fail-slower",
+        type=flags.not_negative,
+        metavar="PERCENT",
+        help="exit with 1 if steps take this much longer, and the slowdown is beyond noise",
+    )
+    flags.add_report_flags(parser, priced=False)
+
+
+def execute(options: argparse.Namespace) -> int:
+    from whyidle import comparing
+    from whyidle.cli.deliver import deliver
+
+    flags.check_outputs(options, inputs=map(Path, (options.before, options.after)))
+    result = comparing.compare(options.before, options.after, options.fail_slower)
+    deliver(result, options, sys.stdout)
+    return int(bool(result.gate and result.gate.failed))
