@@ -24,6 +24,7 @@ _KINDS = {
 _QUANTITIES = {"%": fields.PERCENT, "W": fields.POWER, "MiB": fields.MEMORY}
 _SMI_TIME = re.compile(r"[0-9]{4}/[0-9]{2}/[0-9]{2} [0-9:]{8}\.[0-9]{3}")
 _BARE_ROW = re.compile(r"(?:[0-9.]+|\[[\w/ ]+\])(?:, (?:[0-9.]+|\[[\w/ ]+\]))+")
+_COMMAND = re.compile(r"--query-(?:gpu|compute-apps)[= ][\"']?([\w.,]+)")
 _OPENING_LINES = 5  # errors and titles may come first
 _MOST_GPUS = 64
 _ROWS = 2000
@@ -36,6 +37,9 @@ def recognizes(head: str) -> bool:
 def layout(path: Path, head: str) -> tuple[headers.Layout, str]:
     """The layout, and a warning that says what we took the columns for."""
     separator, rows = _rows(head)
+    given = headers.parse(command[1], ",") if (command := _COMMAND.search(head)) else None
+    if given and len(given.names) == len(rows[0]):
+        return given._replace(separator=separator), "it has no header. Its columns are named by the command in it."
     columns = list(zip(*rows))
     kinds = [_kind(column) for column in columns]
     places = {kind: [place for place, found in enumerate(kinds) if found == kind] for kind in _KINDS}

@@ -51,7 +51,10 @@ _DCGMI = {
 }
 _UNIT = re.compile(r"(.*?) *[\[(]([^\[\]()]*)[\])]")
 _HINT = re.compile(r"utilization|memory|power|temperature|clocks|pcie|\bgpu\b|entity|pid|uuid", re.IGNORECASE)
+_VALUE = re.compile(r"(?:^|[\s,;|\"])[0-9]|N/A|Not ")
 _LONGEST_HEADER = 50_000
+_ROWS_WITHIN = 50  # lines below a header; with none, the names stand in some script or page
+STAMP = r"^\[?((?:[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[ T_])?[0-9]{2}:[0-9:.]{5,15}Z?|[0-9]{10}(?:\.[0-9]+)?)\]?[ \t]+"
 
 
 class Layout(NamedTuple):
@@ -59,6 +62,7 @@ class Layout(NamedTuple):
     separator: str | None
     names: tuple[str | None, ...]  # None for a column that we do not use
     units: tuple[str, ...]
+    stamped: bool = False  # each line begins with a time, as `ts` writes it
 
 
 def split(line: str, separator: str | None) -> list[str]:
@@ -74,15 +78,18 @@ def split(line: str, separator: str | None) -> list[str]:
 
 def find(head: str) -> Layout | None:
     """The first header. Titles and other output may come before it."""
-    for line in head.split("\n"):
+    lines = [line for line in head.split("\n") if line.strip(" ,;\t")]
+    for number, line in enumerate(lines):
         if len(line) < _LONGEST_HEADER and _HINT.search(line):
+            line, stamped = re.subn(STAMP + "(?=#)", "", line)
             spaced = line.lstrip().startswith("#") and "," not in line and ";" not in line
             separators: list[str | None] = [None] if spaced else []
             separators += sorted(",;\t|", key=line.count, reverse=True)[:1]
             line = unwrapped(line, separators[-1])
             for separator in separators:
-                if layout := parse(line, separator):
-                    return layout
+                below = lines[number + 1 : number + _ROWS_WITHIN]
+                if (layout := parse(line, separator)) and (not below or any(map(_VALUE.search, below))):
+                    return layout._replace(stamped=bool(stamped))
     return None
 
 
@@ -93,7 +100,7 @@ def unwrapped(line: str, separator: str | None) -> str:
 
 
 def parse(line: str, separator: str | None) -> Layout | None:
-    if len(line) > _LONGEST_HEADER:
+    if len(line) > _LONGEST_HEADER or "=" in line:  # a command or code that lists the fields
         return None
     words, units = [], []
     for cell in split(line.lstrip().removeprefix("#") if separator is None else line, separator):
@@ -101,7 +108,7 @@ def parse(line: str, separator: str | None) -> Layout | None:
         match = _UNIT.fullmatch(cell) if cell.endswith(("]", ")")) and len(cell) < 200 else None
         word = re.sub(r"[ _.-]+", ".", match[1] if match else cell)
         words.append(re.sub(r"^clocks\.(event|throttle)\.reasons", "reasons", word))
-        units.append(match[2].strip() if match else "")
+        units.append(match[2].replace(" ", "") if match else "")
     while words and not words[-1]:
         words.pop()
         units.pop()

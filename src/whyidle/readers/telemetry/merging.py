@@ -60,7 +60,7 @@ def _merged(gpu: Gpu, host: str | None, warnings: list[str]) -> GpuSeries:
     main.columns = dict(main.columns)
     for key in ranked[1:]:
         _fill(main, chains[key])
-        warning = f"{files[key]}: its samples cannot be lined up with those of {files[ranked[0]]}, and are left out."
+        warning = f"{files[key]}: its samples are left out, as they may repeat those of {files[ranked[0]]}."
         if chains[key].samples > 1 and warning not in warnings:
             warnings.append(warning)
     identity = gpu.identity

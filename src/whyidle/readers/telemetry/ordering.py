@@ -17,6 +17,8 @@ from whyidle.readers.telemetry.times import DAY_S
 
 _HOUR_S = 3600
 _CLOCK_STEP_S = 5  # a time server's correction; two machines' logs overlap for longer
+_BUNCHED, _ENOUGH_TO_JUDGE = 5, 20  # one logger's pauses differ by less than this factor; and in samples
+_MOST_JOINS = 200  # each costs a sort
 _SORTED_SHARE = 0.1  # with more steps back than this, someone sorted the rows by another column
 
 
@@ -51,6 +53,8 @@ def settle(capture: Capture, track: Track, time_s: fields.Values | None, columns
         _sort(capture, series, series.time_s)
     if (np.diff(series.time_s) == 0).any():
         _break_ties(capture, series, series.time_s)
+    elif series.samples >= _ENOUGH_TO_JUDGE and _is_bunched(series.time_s):
+        capture.warn("its samples come in bunches. If they are of several hosts, keep one file for each.")
 
 
 def keep(series: GpuSeries, rows: NDArray[Any]) -> None:
@@ -80,13 +84,25 @@ def _sort(capture: Capture, series: GpuSeries, time_s: fields.Values) -> None:
         return
     rows = np.arange(len(time_s))
     back = np.flatnonzero(steps < -_CLOCK_STEP_S) + 1
-    if len(back) <= max(1, _SORTED_SHARE * len(steps)):
+    joined = len(back) <= min(max(1, _SORTED_SHARE * len(steps)), _MOST_JOINS)
+    if joined and not (len(back) > 1 and _is_ranked(series, time_s)):
         for row in back:
             if series.dated and _ends_summer_time(time_s[row - 1], time_s[row]):
                 capture.warn("its clock goes back an hour as summer time ends. Later times stay on summer time.")
                 time_s[row:] += _HOUR_S
         rows = _without_repeats(capture, series, time_s)
     keep(series, rows[np.argsort(time_s[rows], kind="stable")])
+
+
+def _is_ranked(series: GpuSeries, time_s: fields.Values) -> bool:
+    """Whether these are one logger's evenly spaced rows, in the order of some counter."""
+    steps = (np.diff(column[~np.isnan(column)]) for column in series.columns.values())
+    return any((step > 0).any() != (step < 0).any() for step in steps) and not _is_bunched(np.sort(time_s))
+
+
+def _is_bunched(time_s: fields.Values) -> bool:
+    short_s, long_s = np.quantile(np.diff(time_s[:10_000]), [0.25, 0.9])
+    return bool(_BUNCHED * short_s <= long_s)
 
 
 def _ends_summer_time(before_s: float, after_s: float) -> bool:
@@ -110,7 +126,8 @@ def _without_repeats(capture: Capture, series: GpuSeries, time_s: fields.Values)
                 moment = time.strftime("%H:%M:%S", time.gmtime(time_s[run[0]]))
                 raise InputError(
                     f"{capture.path} goes back to {moment} and gives the same GPU other values, as the joined logs "
-                    "of several hosts do. Keep one file for each host, or add a hostname column."
+                    "of several hosts do. Keep one file for each host, or add a hostname column. "
+                    "If it is of one host, sort it by time."
                 )
             capture.warn("some samples are there twice, and count once.")
             run = run[~again]
@@ -141,7 +158,8 @@ def _break_ties(capture: Capture, series: GpuSeries, time_s: fields.Values) -> N
     usual = float(np.median(counts[1:-1])) if len(counts) > 2 else 0
     copies = _equal(series, tied, tied - 1)
     coarse = usual > 1 or (tick_s > 1 and not usual)
-    if not tick_s or (copies.all() and not coarse):
+    too_fast = coarse and tick_s == 1 and capture.kind == "nvidia-smi dmon"  # it samples once a second at most
+    if not tick_s or too_fast or (copies.all() and (not coarse or usual == 2)):
         if np.count_nonzero(~copies) > max(1, _SORTED_SHARE * len(ticks)):
             raise InputError(
                 f"{capture.path} gives one GPU several values at one time, as the mixed logs of several hosts do. "
@@ -160,4 +178,7 @@ def _break_ties(capture: Capture, series: GpuSeries, time_s: fields.Values) -> N
         series.time_s = np.repeat(first_s, counts) + turns * np.repeat(step_s, counts)
         if coarse:
             unit = "minute" if tick_s == 60 else "second"
-            capture.warn(f"its times give only the {unit}, so the samples of each are spread evenly over it.")
+            capture.warn(
+                f"its times give only the {unit}, so the samples of each are spread evenly over it."
+                + " If they are of several hosts, keep one file for each." * (tick_s == 1)
+            )

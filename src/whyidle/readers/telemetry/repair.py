@@ -30,9 +30,11 @@ def decimal_mark(head: str, layout: headers.Layout) -> str | None:
 
 def plain(content: bytes, layout: headers.Layout) -> tuple[bytes, str | None]:
     """The lines with one separator between cells and none within, and that separator."""
+    if layout.stamped:
+        content = re.sub(headers.STAMP.encode(), rb"\1\n", content, flags=re.MULTILINE)
     if layout.separator is None:
         return _PHRASES.sub(b"N/A", content) if b"Not " in content or b"Insf" in content else content, None
-    if b'"' not in content and not _has_long_rows(content, layout):
+    if b'"' not in content and not _needs_mending(content, layout):
         return content, layout.separator
     mended = []
     for line in text.decoded(content).split("\n")[:-1]:
@@ -42,7 +44,7 @@ def plain(content: bytes, layout: headers.Layout) -> tuple[bytes, str | None]:
     return "\n".join([*mended, ""]).encode(), SEPARATOR
 
 
-def _has_long_rows(content: bytes, layout: headers.Layout) -> bool:
+def _needs_mending(content: bytes, layout: headers.Layout) -> bool:
     """Whether mending is worth its time. A list of processes is short; in samples, the first lines speak for all."""
     if "process" in layout.names:
         return True

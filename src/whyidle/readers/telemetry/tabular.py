@@ -18,7 +18,7 @@ from whyidle.readers.telemetry.fields import Values
 from whyidle.readers.telemetry.rows import Rows, too_many
 
 _MOST_LAYOUTS = 64
-_DECORATION = re.compile(r"[\s,;|\x1f\"=:+-]*(#.*|(?:.*\s)?(?:ID|Id|Idx)\b.*|sep=.)?")  # units, comments and rules
+_DECORATION = re.compile(r"[\s,;|\x1f\"=:+-]*(#.*|(?:ID|Id|Idx)\b.*|```)?")  # units, comments and rules
 _HELPERS = ("time", "sweep", "name", "count", "mig.mode.current")
 
 
@@ -91,7 +91,7 @@ class _Reader:
                 self._headers.clear()
             layouts = [rows.layout for rows in self._tables]
             if layout := headers.parse(line, separator):
-                layout = layout._replace(separator=self._separator)
+                layout = layout._replace(separator=self._separator, stamped=layouts[0].stamped)
                 if layout not in layouts:
                     if len(layouts) >= _MOST_LAYOUTS:
                         raise InputError(f"{self.capture.path} has over {_MOST_LAYOUTS} different headers. Split it.")
@@ -115,12 +115,10 @@ class _Reader:
     def _skip(self, block: Block, lines: Offsets, tables: Offsets) -> None:
         for number in lines.tolist():
             line = block.line(number)
-            if _DECORATION.fullmatch(line[:300]):
-                continue
             width = len(self._tables[max(tables[number], 0)].layout.names)
             numbers = len(re.findall(r"(?:^|[\s,;|\x1f])[0-9]", line))
             like_a_row = 2 * block.widths[number] > width and 3 * numbers >= block.widths[number]
-            if tables[number] >= 0 or like_a_row:  # else a title
+            if like_a_row or (tables[number] >= 0 and not _DECORATION.fullmatch(line[:300])):  # else a title
                 kind = "row" if like_a_row and tables[number] >= 0 else "noise"
                 self._skipped[kind] += 1
                 self._examples.setdefault(kind, line.replace(repair.SEPARATOR, self._separator or " "))
@@ -160,7 +158,11 @@ class _Reader:
                 name = self.current.label(columns["name"][rows[0]]) if "name" in columns else None
                 series = replace(track.series, samples=len(rows), processes=track.series.processes * (len(groups) == 1))
                 part = Track(replace(track.identity, name=name), series, position)
-                parts.append((part, {key: column[rows] for key, column in columns.items()}))
+                parts.append((part, {}))
+            while columns:  # one at a time, so that the log is not in memory twice
+                key, column = columns.popitem()
+                for (_, own), rows in zip(parts, groups):
+                    own[key] = column[rows]
         for part, own in parts:
             part.series.mig = "mig.mode.current" in own and bool((own["mig.mode.current"] > 0).any())
             counters = {name: column for name, column in own.items() if name not in _HELPERS}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 
 from whyidle.readers.telemetry import fields
 
@@ -34,7 +35,7 @@ def number(cell: str, quantity: fields.Quantity, unit: str = "", mark: str | Non
     if (match := _PLAIN.fullmatch(cell)) and (factor := quantity.units.get(match[2].lower() or unit)):
         value = float(match[1]) * factor
         return value if value <= quantity.most else UNREADABLE
-    cell = cell.strip().removeprefix("'").lower()
+    cell = unicodedata.normalize("NFKC", cell).strip().removeprefix("'").lower()
     if quantity is fields.FLAG and cell in _FLAGS:
         return _FLAGS[cell]
     if quantity is fields.BITS and _HEX.fullmatch(cell):
