@@ -1,4 +1,4 @@
-"""Compares `top` with gpustat and nvitop, on the tests' stand-in for NVML with 8 GPUs and a process on each. Linux only.
+"""Compares `top` with gpustat and nvitop, on the stand-in NVML with 8 GPUs and a process on each. Linux only.
 
     python -m venv peers && peers/bin/pip install gpustat nvitop .
     python benchmarks/top.py --bin peers/bin
