@@ -101,6 +101,17 @@ def test_two_loggers_of_different_fields_line_up(folder):
     assert first.columns["utilization_pct"].tolist() == [sweep[0].busy for sweep in samples]
 
 
+def test_recordings_merge_by_host(folder):
+    def recording(host, first):
+        header = {"type": "whyidle-gpus", "format": 1, "whyidle": "1", "counters": ["utilization_pct"], "host": host}
+        samples = ([tools.START_S + first + turn, 0, 50] for turn in range(6))
+        lines = (header, {"type": "gpu", "index": 0}, *samples)
+        return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
+
+    log = read(folder({"a.log": recording("ada", 0), "b.log": recording("ada", 4), "c.log": recording("bob", 0)}))
+    assert [(gpu.host, gpu.samples) for gpu in log.gpus] == [("ada", 10), ("bob", 6)]
+
+
 def test_a_file_for_each_gpu_is_one_machine(folder):
     files = {f"gpu{index}.csv": csv([[sweep[index]] for sweep in sweeps()]) for index in (0, 1)}
     assert [(gpu.host, gpu.index) for gpu in read(folder(files)).gpus] == [(None, 0), (None, 1)]
