@@ -185,6 +185,23 @@ class Report(msgspec.Struct, kw_only=True, dict=True):
         document: dict[str, Any] = msgspec.to_builtins(self)
         return document
 
+    def metrics(self) -> dict[str, float]:
+        """A few numbers, under names that TensorBoard, MLflow and W&B accept. Unknown ones are left out."""
+        from whyidle.report import flat
+
+        return flat.metrics(self)
+
+    def tables(self) -> dict[str, dict[str, list[Any]]]:
+        """`ledger`, `steps`, `findings`, `kernels` and `gpus`, each as columns that `pandas.DataFrame` takes."""
+        from whyidle.report import flat
+
+        return flat.tables(self)
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        from whyidle.report import inline
+
+        return inline.bundle(self)
+
     def __str__(self) -> str:
         from whyidle.report.terminal import render
 
