@@ -65,7 +65,7 @@ def _rewritten(data, start, end, change):
     """A protobuf message. `change(number, value, end)` gives a field's new values, or None to keep it."""
     pieces, position = [], start
     for number, value, stop in wire.fields(data, start, end):
-        after = stop if stop >= 0 else wire.varint(data, wire.varint(data, position)[1])[1]
+        after = wire.skipped(data, position)
         new = change(number, value, stop)
         if new is None:
             pieces.append(data[position:after])

@@ -5,6 +5,7 @@ tuned copy take turns, with whyidle made unimportable, and the medians of the ra
 """
 
 import argparse
+import ast
 import json
 import os
 import shutil
@@ -74,6 +75,10 @@ def measure(scripts, case, rounds, scratch):
     return rates, all(abs(float(checksum) - original) <= 1e-6 * abs(original) for _, checksum in results["tuned"])
 
 
+def code_of(script, case):
+    return ast.dump(ast.parse(script.with_name(case.get("fix_file", script.name)).read_text()))
+
+
 def workload(name, options, scratch):
     """Returns the share of the hand fix's rate, where that is a target, and whether all else held."""
     case = cases.CASES[name]
@@ -87,7 +92,10 @@ def workload(name, options, scratch):
     scripts = {"as is": cases.WORKLOADS / name, "hand": cases.write_twin(name, scratch / "hand"), "tuned": tuned}
     if name in AUTOTUNED:
         scripts["autotuned"] = copy_of(name, scratch / "autotuned", AUTOTUNED[name])
+    if code_of(scripts["hand"], case) == code_of(tuned, case):  # timing one program against itself gives only noise
+        del scripts["hand"]
     rates, same = measure(scripts, case, options.rounds, scratch)
+    rates.setdefault("hand", rates["tuned"])
     share = rates["tuned"] / rates["hand"]
     gains = [
         f"{rates[label] / rates['as is']:8.1f}×" if label in rates else " " * 9

@@ -31,22 +31,22 @@ Collectives = dict[tuple[str, str], Series]
 
 def collect(timeline: Timeline, ops: DeviceOps) -> Collectives:
     ops = ops.where(ops.kind == Kind.COLLECTIVE)
-    rows: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-    for row, (name, detail) in enumerate(zip(ops.name.tolist(), ops.detail.tolist())):
+    rows: defaultdict[tuple[str, str], list[Ints]] = defaultdict(list)
+    for name, detail, own in ops.by_name_and_detail():
         facts = timeline.details[detail]
-        rows[facts.collective or timeline.names[name], facts.group].append(row)
-    return {
-        key: Series(ops.start_ns[own], ops.end_ns[own])
-        for key, own in rows.items()
-        if not _POINT_TO_POINT.search(key[0])
-    }
+        rows[facts.collective or timeline.names[name], facts.group].append(own)
+    ordered = {key: np.sort(np.concatenate(own)) for key, own in rows.items() if not _POINT_TO_POINT.search(key[0])}
+    return {key: Series(ops.start_ns[own], ops.end_ns[own]) for key, own in ordered.items()}
 
 
 def waiting(devices: Sequence[Collectives]) -> list[Intervals]:
     """For each device, the time in which its collectives waited for a later one."""
     waits = [NEVER] * len(devices)
-    for key in {key for device in devices for key in device}:
-        members = [index for index, device in enumerate(devices) if key in device]
+    taking_part: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    for index, device in enumerate(devices):
+        for key in device:
+            taking_part[key].append(index)
+    for key, members in taking_part.items():
         reference = max((devices[index][key] for index in members), key=lambda series: len(series.end_ns))
         shortest = reference.end_ns - reference.start_ns
         matched = {}

@@ -51,21 +51,32 @@ class QueueReplay:
     def _baseline(self) -> float:
         return self._length({}, self.drains_ns)
 
-    def _length(self, removed: Mapping[Cause, float], drains: Ints) -> float:
-        def clock(times: Mapping[Cause, Intervals], moments: Ints, changeable: tuple[Cause, ...]) -> _Floats:
-            elapsed = np.zeros(len(moments))
-            for cause, time in times.items():
-                elapsed += time.before(moments) * (1 - removed.get(cause, 0.0) * (cause in changeable))
-            return elapsed
+    @cached_property
+    def _unchanged(self) -> tuple[_Floats, _Floats]:
+        """The host's clock at each launch, and the device's at each start. A replay only takes time off these."""
+        return _clock(self.host, self.launch_ns), _clock(self.device, self.start_ns)
 
-        host_side = tuple(cause for cause in self.host if cause is not Cause.SYNC)
-        host_at_drain, device_at_drain = clock(self.host, drains, host_side), clock(self.device, drains, _DEVICE_SIDE)
+    def _length(self, removed: Mapping[Cause, float], drains: Ints) -> float:
+        on_host = {cause: part for cause, part in removed.items() if cause in self.host and cause is not Cause.SYNC}
+        on_device = {cause: part for cause, part in removed.items() if cause in self.device and cause in _DEVICE_SIDE}
+        host_at_drain = _clock(self.host, drains) - _clock(self.host, drains, on_host)
+        device_at_drain = _clock(self.device, drains) - _clock(self.device, drains, on_device)
+        host_at_launch = self._unchanged[0] - _clock(self.host, self.launch_ns, on_host)
+        device_at_start = self._unchanged[1] - _clock(self.device, self.start_ns, on_device)
         segment = np.clip(np.searchsorted(drains, self.start_ns, "right") - 1, 0, len(drains) - 2)
-        launched = np.maximum(clock(self.host, self.launch_ns, host_side) - host_at_drain[segment], 0)
-        left_to_run = device_at_drain[segment + 1] - clock(self.device, self.start_ns, _DEVICE_SIDE)
+        launched = np.maximum(host_at_launch - host_at_drain[segment], 0)
+        left_to_run = device_at_drain[segment + 1] - device_at_start
         lengths = np.maximum(np.diff(host_at_drain), np.diff(device_at_drain))
         np.maximum.at(lengths, segment, launched + self.latency_ns + left_to_run)
         return float(lengths.sum())
+
+
+def _clock(times: Mapping[Cause, Intervals], moments: Ints, parts: Mapping[Cause, float] | None = None) -> _Floats:
+    """How much of the causes' time, or of the given parts of it, has passed at each moment."""
+    elapsed = np.zeros(len(moments))
+    for cause, part in (dict.fromkeys(times, 1.0) if parts is None else parts).items():
+        elapsed += times[cause].before(moments) * part
+    return elapsed
 
 
 def prepare(

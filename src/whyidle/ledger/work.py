@@ -10,7 +10,7 @@ import numpy as np
 
 from whyidle.ledger import kernels
 from whyidle.ledger.activity import Launches
-from whyidle.model.intervals import Intervals
+from whyidle.model.intervals import Intervals, Ints
 from whyidle.model.timeline import DeviceOps, Kind, Timeline
 from whyidle.model.work import Kernel, MatrixWork, Transfer, Work
 
@@ -54,19 +54,17 @@ def measure(timeline: Timeline, ops: DeviceOps, launches: Launches, compute: Int
 
 
 def _transfers(timeline: Timeline, ops: DeviceOps, hiding: Intervals) -> list[Transfer]:
-    rows: defaultdict[str, list[int]] = defaultdict(list)
+    rows: defaultdict[str, list[Ints]] = defaultdict(list)
     factors = np.ones(len(ops))
-    sorts: dict[tuple[int, int], tuple[str, float]] = {}
-    for row, key in enumerate(zip(ops.name.tolist(), ops.detail.tolist())):
-        if key not in sorts:
-            detail, name = timeline.details[key[1]], timeline.names[key[0]]
-            is_copy = ops.kind[row] == Kind.COPY
-            sorts[key] = (name, 1.0) if is_copy else _collective(detail.collective or name, detail.group_size)
-        sort, factors[row] = sorts[key]
-        rows[sort].append(row)
+    for name_id, detail_id, own in ops.by_name_and_detail():
+        detail, name = timeline.details[detail_id], timeline.names[name_id]
+        is_copy = ops.kind[own[0]] == Kind.COPY
+        sort, factors[own] = (name, 1.0) if is_copy else _collective(detail.collective or name, detail.group_size)
+        rows[sort].append(own)
     transfers = []
-    for sort, own in rows.items():
-        same = ops.where(np.array(own))
+    for sort, parts in rows.items():
+        own = np.sort(np.concatenate(parts))
+        same = ops.where(own)
         timed = (same.bytes >= _TIMED_BYTES) & (same.duration_ns > 0) & (factors[own] > 0)
         moved, took = (same.bytes * factors[own])[timed], same.duration_ns[timed]
         speed = None

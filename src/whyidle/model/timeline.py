@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
@@ -84,6 +85,13 @@ class Events:
             rows = np.flatnonzero(rows)  # found once, not for each column
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
+    def by_name_and_detail(self) -> Iterator[tuple[int, int, Ints]]:
+        """Each pair that occurs, with its rows."""
+        pairs = self.name.astype(np.int64) << 32 | self.detail
+        order = np.argsort(pairs, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1) if len(order) else ():
+            yield int(self.name[rows[0]]), int(self.detail[rows[0]]), rows
+
     @property
     def duration_ns(self) -> Ints:
         return self.end_ns - self.start_ns
@@ -106,9 +114,10 @@ class HostSpans(Events):
     thread: Ids
 
     def having(self, *roles: Role) -> Mask:
-        wanted = np.zeros(len(Role), bool)
-        wanted[list(roles)] = True
-        return wanted[self.role]
+        found = np.zeros(len(self), bool)
+        for role in roles:  # comparing bytes is several times quicker than looking them up
+            found |= self.role == role.value
+        return found
 
 
 class Gpu(NamedTuple):

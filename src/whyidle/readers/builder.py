@@ -6,15 +6,13 @@ from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from whyidle.model.intervals import Ints
 from whyidle.model.timeline import Detail, DeviceOps, HostSpans, Timeline
 
 _Key = TypeVar("_Key", bound=Hashable)
 
-OpRow = tuple[int, int, int, int, int, int, int, int, int]  # in the order of DeviceOps' columns
-SpanRow = tuple[int, int, int, int, int, int, int]  # in the order of HostSpans' columns
+# In the order of HostSpans' and DeviceOps' columns.
 _SHARED_TYPES = (np.int64, np.int64, np.int32, np.int64, np.int32, np.int8, np.int32)
 _OP_TYPES = (*_SHARED_TYPES, np.int32, np.int64)
 _NAME, _DETAIL, _THREAD, _STREAM = 2, 4, 6, 7  # the columns that hold interned ids
@@ -41,26 +39,11 @@ class TimelineBuilder:
         self._ops: list[list[Ints]] = [[] for _ in _OP_TYPES]
         self._spans: list[list[Ints]] = [[] for _ in _SHARED_TYPES]
 
-    def add_ops(self, rows: list[OpRow]) -> None:
-        self.add_op_columns(*self._columns(rows, len(_OP_TYPES)))
-
-    def add_spans(self, rows: list[SpanRow]) -> None:
-        self.add_span_columns(*self._columns(rows, len(_SHARED_TYPES)))
-
-    def add_op_columns(self, *columns: Ints) -> None:
+    def add_ops(self, *columns: Ints) -> None:
         self._add(self._ops, _OP_TYPES, columns)
 
-    def add_span_columns(self, *columns: Ints) -> None:
+    def add_spans(self, *columns: Ints) -> None:
         self._add(self._spans, _SHARED_TYPES, columns)
-
-    def _columns(self, rows: ArrayLike, width: int) -> Ints:
-        try:
-            return np.asarray(rows, np.int64).reshape(-1, width).T
-        except OverflowError:
-            huge = np.asarray(rows, object)
-            table: Ints = huge[(abs(huge) < 2**63).all(axis=1)].astype(np.int64)
-            self.dropped += len(huge) - len(table)
-            return table.T
 
     def _add(self, table: list[list[Ints]], types: tuple[type, ...], columns: tuple[Ints, ...]) -> None:
         start, end = columns[:2]

@@ -106,7 +106,7 @@ class Collector:
             args = _arguments(ops)
             shared = start[is_op], end[is_op], name[is_op], _correlations(args)
             op_detail, device, stream, size = self._op_columns(ops, args)
-            self.builder.add_op_columns(*shared, op_detail, what[is_op], device, stream, size)
+            self.builder.add_ops(*shared, op_detail, what[is_op], device, stream, size)
         if (is_call := sort == _CALL).any():
             correlation[is_call] = _correlations(_arguments(_chosen(events, is_call)))
         is_span = sort >= _CALL
@@ -116,9 +116,7 @@ class Collector:
             found = self._span_details(_chosen(events, described), sort[described] == _MATRIX)
             detail[described] = np.where(found > 0, found, detail[described])
         thread = _looked_up(self.builder.threads, map(attrgetter("pid", "tid"), spans))
-        self.builder.add_span_columns(
-            *(each[is_span] for each in (start, end, name, correlation, detail, what)), thread
-        )
+        self.builder.add_spans(*(each[is_span] for each in (start, end, name, correlation, detail, what)), thread)
 
     def _interpret(self, key: tuple[str, str | None, str | None]) -> int:
         category, name = (key[1] or "").lower(), key[2] or ""

@@ -6,16 +6,20 @@ import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from whyidle.model.errors import InputError
+from whyidle.model.intervals import Ints
 from whyidle.model.timeline import NO_CORRELATION, Gpu, Kind, Role, Timeline
 from whyidle.readers import names, streams
-from whyidle.readers.builder import OpRow, SpanRow, TimelineBuilder
+from whyidle.readers.builder import Interner, TimelineBuilder
+from whyidle.readers.sqlite_columns import NULL, SEPARATOR, Database
 
-_BATCH_ROWS = 50_000
+_TIMED = ("start", "end", "correlationId")
 _THREAD_BITS = 24  # a global thread id is its process's id with the thread in the low bits
 _KERNELS, _COPIES, _MEMSETS = (f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "MEMCPY", "MEMSET"))
 # CUPTI's copy kinds; 11 to 13 are unified memory migrations.
@@ -33,43 +37,35 @@ _DIRECTIONS = {
 }
 _MEMORY_KINDS = {0: "Pageable", 1: "Pinned", 2: "Device", 3: "Array", 4: "Managed", 5: "Device", 6: "Managed"}
 _API_VERSION = re.compile(r"_v\d+$")
-_OP_SUFFIX = re.compile(r", (seq|op_id|sizes) = .*", re.DOTALL)  # added by PyTorch's emit_nvtx
+_OP_SUFFIX = re.compile(f", (?:seq|op_id|sizes) = [^{SEPARATOR}]*")  # added by PyTorch's emit_nvtx
+_OP_MARK = ", seq = "
 
 
 def recognizes(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(16) == b"SQLite format 3\0"
+    return next(streams.chunks(path), b"").startswith(b"SQLite format 3\0")
 
 
 def read(path: Path, progress: streams.Progress | None = None) -> list[Timeline]:
-    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)) as connection:
-        connection.text_factory = lambda data: data.decode(errors="replace")
-        try:
-            # Without this SQLite refuses a file that is shorter than its header says. The file stays read-only.
-            connection.execute("PRAGMA writable_schema=ON")
-            export = _Export(connection)
+    try:
+        with streams.unpacked(path) as plain:
+            export = _Export(Database(plain))
             timelines = export.timelines(str(path))
-        except (sqlite3.Error, TypeError) as error:
-            raise InputError(
-                f"{path} is a damaged or unknown SQLite file ({error}). Export it again: nsys export "
-                "--type sqlite REPORT"
-            ) from None
+    except (sqlite3.Error, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is a damaged or unknown SQLite file ({error}). Export it again: nsys export --type sqlite REPORT"
+        ) from None
     if progress:
         progress(path.stat().st_size)
     if not timelines:
-        problem = "is truncated before its GPU events" if export.damaged else "holds no CUDA kernels or copies"
+        problem = "is truncated before its GPU events" if export.database.damaged else "holds no CUDA kernels or copies"
         raise InputError(f"{path} {problem}. Record with `nsys profile --trace=cuda,nvtx` and export it as SQLite.")
     return timelines
 
 
 class _Export:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-        self.damaged = False
-        self._tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type='table'")}
-        self._strings: dict[int, str] = {
-            key: str(text) for rows in self._rows("StringIds", "id", "value") for key, text in rows
-        }
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._strings: dict[int, str] = {key: str(text) for key, text in database.rows("StringIds", "id", "value")}
         self._builders: defaultdict[int, TimelineBuilder] = defaultdict(TimelineBuilder)
 
     def timelines(self, source: str) -> list[Timeline]:
@@ -83,53 +79,30 @@ class _Export:
             timeline.gpus = self._gpus(process)
             timeline.rank = len(timelines) if len(self._builders) > 1 else None
             timeline.framework = "torch" if any(name.startswith("aten::") for name in timeline.names) else None
-            if self.damaged:
+            if self.database.damaged:
                 timeline.incomplete = True
                 timeline.warnings.append(f"{source} is truncated; the report covers the part that could be read.")
             timelines.append(timeline)
         return timelines
 
-    def _rows(self, table: str, *columns: str) -> Iterator[list[Any]]:
-        """Batches of rows. Columns come and go between versions; a missing one reads as NULL."""
-        if table not in self._tables:
-            return
-        present = {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
-        selected = ", ".join(f'"{column}"' if column in present else "NULL" for column in columns)
-        batch = []
-        try:
-            for row in self._connection.execute(f"SELECT {selected} FROM {table}"):
-                batch.append(row)
-                if len(batch) == _BATCH_ROWS:
-                    yield batch
-                    batch = []
-        except sqlite3.DatabaseError:
-            self.damaged = True
-        yield batch
-
     def _read_ops(self) -> None:
-        shared = ("start", "end", "globalPid", "correlationId", "deviceId", "streamId", "bytes")
         tables = {
             _KERNELS: ("demangledName", "shortName"),
-            _COPIES: ("copyKind", "srcKind", "dstKind"),
-            _MEMSETS: (),
+            _COPIES: ("bytes", "copyKind", "srcKind", "dstKind"),
+            _MEMSETS: ("bytes",),
             "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": (),
         }
-        for table, naming in tables.items():
-            meanings: dict[tuple[Any, ...], tuple[Kind, str]] = {}
-            for batch in self._rows(table, *shared, *naming):
-                rows: defaultdict[int, list[OpRow]] = defaultdict(list)
-                for row in batch:
-                    start, end, process, correlation, device, stream, size = row[:7]
-                    if start is None or end is None:
-                        continue
-                    kind, name = meanings.get(row[7:]) or meanings.setdefault(row[7:], self._op(table, row[7:]))
-                    process = (process or 0) >> _THREAD_BITS
-                    name_id, correlation = self._builders[process].names[name], correlation or NO_CORRELATION
-                    rows[process].append(
-                        (start, end, name_id, correlation, 0, kind, device or 0, stream or 0, size or 0)
-                    )
-                for process, own in rows.items():
-                    self._builders[process].add_ops(own)
+        for table, own in tables.items():
+            for batch, _ in self.database.batches(table, *_TIMED, "globalPid", "deviceId", "streamId", *own):
+                for process, rows in _by_process(batch):
+                    start, end, correlation, _pid, device, stream, *naming = (column[rows] for column in batch)
+                    builder, zeros = self._builders[process], np.zeros_like(start)
+                    size = naming.pop(0) if "bytes" in own else zeros
+                    keys, position = _distinct(naming or [zeros])
+                    meanings = (self._op(table, key) for key in keys)
+                    kind, name = np.array([(kind, builder.names[name]) for kind, name in meanings])[position].T
+                    known = (np.maximum(column, 0) for column in (device, stream, size))
+                    builder.add_ops(start, end, name, _correlations(correlation), zeros, kind, *known)
 
     def _op(self, table: str, naming: tuple[Any, ...]) -> tuple[Kind, str]:
         if table == _KERNELS:
@@ -141,40 +114,73 @@ class _Export:
         return (Kind.MEMSET, "Memset (Device)") if table == _MEMSETS else (Kind.KERNEL, "CUDA graph")
 
     def _read_spans(self) -> None:
-        for table, name_column in (("CUPTI_ACTIVITY_KIND_RUNTIME", "nameId"), ("NVTX_EVENTS", "textId")):
-            roles: dict[str, Role] = {}
-            api = table != "NVTX_EVENTS"
-            for batch in self._rows(table, "start", "end", "globalTid", "correlationId", name_column, "text"):
-                rows: defaultdict[int, list[SpanRow]] = defaultdict(list)
-                for start, end, thread, correlation, name_id, text in batch:
-                    process = (thread or 0) >> _THREAD_BITS
-                    if start is None or end is None or process not in self._builders:  # marks have no end
+        for table, name_column, meaning in (
+            ("CUPTI_ACTIVITY_KIND_RUNTIME", "nameId", _call_meaning),
+            ("NVTX_EVENTS", "textId", _range_meaning),
+        ):
+            for batch, joined in self.database.batches(table, *_TIMED, "globalTid", name_column, text="text"):
+                texts: Interner[str] = Interner({"": 0})
+                own_text = np.zeros_like(batch[0])
+                if joined:  # each op's numbers are cut off first, or no two texts would be alike
+                    own_text[:] = list(map(texts.__getitem__, _OP_SUFFIX.sub(_OP_MARK, joined).split(SEPARATOR)))
+                listed = list(texts)
+                for process, rows in _by_process(batch):
+                    if process not in self._builders:
                         continue
-                    full = str(text or self._strings.get(name_id, ""))
-                    name = (_API_VERSION if api else _OP_SUFFIX).sub("", full)
-                    if name not in roles:
-                        classify = names.api_role if api else names.op_role if name != full else names.annotation_role
-                        roles[name] = classify(name)
                     builder = self._builders[process]
-                    correlation = correlation or NO_CORRELATION
-                    rows[process].append(
-                        (start, end, builder.names[name], correlation, 0, roles[name], builder.threads[thread])
-                    )
-                for process, own in rows.items():
-                    self._builders[process].add_spans(own)
+                    start, end, correlation, thread, name_id = (column[rows] for column in batch)
+                    keys, position = _distinct([own_text[rows], name_id, thread])
+                    meanings = [(*meaning(listed[text] or self._strings.get(key, "")), tid) for text, key, tid in keys]
+                    ids = [(builder.names[name], role, builder.threads[tid]) for name, role, tid in meanings]
+                    name, role, thread = np.array(ids)[position].T
+                    builder.add_spans(start, end, name, _correlations(correlation), np.zeros_like(start), role, thread)
 
     def _gpus(self, process: int) -> dict[int, Gpu]:
         columns = ("id", "name", "totalMemory", "computeMajor", "computeMinor")
         by_id = {
             key: Gpu(str(name) if name else None, memory, (major, minor or 0) if major else None)
-            for rows in self._rows("TARGET_INFO_GPU", *columns)
-            for key, name, memory, major, minor in rows
+            for key, name, memory, major, minor in self.database.rows("TARGET_INFO_GPU", *columns)
+            if all(isinstance(each, int | None) for each in (memory, major, minor))
         }
         # CUDA_VISIBLE_DEVICES renumbers the GPUs for each process.
         renumbered = {
             cuda_id: by_id[gpu_id]
-            for rows in self._rows("TARGET_INFO_CUDA_DEVICE", "gpuId", "cudaId", "pid")
-            for gpu_id, cuda_id, pid in rows
+            for gpu_id, cuda_id, pid in self.database.rows("TARGET_INFO_CUDA_DEVICE", "gpuId", "cudaId", "pid")
             if gpu_id in by_id and pid == process % 2**_THREAD_BITS
         }
         return renumbered or by_id
+
+
+def _by_process(batch: list[Ints]) -> Iterator[tuple[int, Ints]]:
+    """The rows of each process that have both their times. Marks have no end."""
+    start, end, _, owner = batch[:4]
+    process = np.where((start == NULL) | (end == NULL), -1, np.maximum(owner, 0) >> _THREAD_BITS)
+    present = np.unique(process[np.r_[True, process[1:] != process[:-1]]])  # rows come in runs
+    return ((each, np.flatnonzero(process == each)) for each in present.tolist() if each >= 0)
+
+
+def _distinct(columns: list[Ints]) -> tuple[list[tuple[int, ...]], Ints]:
+    """The different rows, and which of them each row is."""
+    code = np.zeros_like(columns[0])
+    for column in columns:
+        if (column != column[0]).any():
+            values, position = np.unique(column, return_inverse=True)
+            code = code * len(values) + position
+    _, first, position = np.unique(code, return_index=True, return_inverse=True)
+    return list(zip(*(column[first].tolist() for column in columns))), position
+
+
+def _correlations(ids: Ints) -> Ints:
+    return np.where(ids > 0, ids, NO_CORRELATION)
+
+
+@lru_cache(maxsize=2**12)
+def _call_meaning(text: str) -> tuple[str, Role]:
+    name = _API_VERSION.sub("", text)
+    return name, names.api_role(name)
+
+
+@lru_cache(maxsize=2**14)
+def _range_meaning(text: str) -> tuple[str, Role]:
+    name = _OP_SUFFIX.sub("", text)
+    return name, names.op_role(name) if name != text else names.annotation_role(name)

@@ -21,10 +21,12 @@ _MOST_WORKERS = 32  # beyond this the process that joins the results is the limi
 _TASKS_AHEAD = 2  # for each worker: enough to keep it busy, and no more in memory
 
 
-def workers() -> int:
-    if _start_method() is None:
-        return 1
+def cores() -> int:
     return max(min(machine.affinity() or 1, round(machine.quota_cores() or _MOST_WORKERS), _MOST_WORKERS), 1)
+
+
+def workers() -> int:
+    return cores() if _start_method() else 1
 
 
 def _start_method() -> str | None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import re
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -47,6 +49,18 @@ def text_chunks(path: Path, progress: Progress | None = None) -> Iterator[bytes]
 def is_packed(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(2) == _GZIP
+
+
+@contextlib.contextmanager
+def unpacked(path: Path) -> Iterator[Path]:
+    """For a format that is read out of order."""
+    if not is_packed(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="whyidle-") as scratch:
+        with open(plain := Path(scratch, "unpacked"), "wb") as file:
+            file.writelines(chunks(path))
+        yield plain
 
 
 def expansion_limit(packed_bytes: int) -> int:

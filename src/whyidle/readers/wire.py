@@ -39,6 +39,12 @@ def fields(data: Buffer, position: int, end: int) -> Iterator[Field]:
         position += value
 
 
+def skipped(data: Buffer, position: int) -> int:
+    """Where the field after this one begins."""
+    _, _, end = next(fields(data, position, len(data)))
+    return end if end >= 0 else varint(data, varint(data, position)[1])[1]
+
+
 def varint(data: Buffer, position: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 70, 7):

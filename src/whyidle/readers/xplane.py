@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import mmap
 import re
+from functools import lru_cache
 from pathlib import Path
 
-from whyidle.model.errors import InputError
-from whyidle.model.timeline import NO_CORRELATION, Gpu, Kind, Role, Timeline
-from whyidle.readers import names, streams, wire, xspace
-from whyidle.readers.builder import OpRow, SpanRow, TimelineBuilder
+import numpy as np
 
-_BATCH_ROWS = 50_000
+from whyidle.model.errors import InputError
+from whyidle.model.intervals import Ints
+from whyidle.model.timeline import NO_CORRELATION, Gpu, Kind, Role, Timeline
+from whyidle.readers import names, streams, wire, wire_columns, xspace
+from whyidle.readers.builder import TimelineBuilder
+
+_NO_ROLE = -1
 _PLANE_NAME = re.compile(rb"\A\x0a.{1,24}?\x12.(/host:|/device:|Task Environment|Host Threads|#Chip)", re.DOTALL)
 _GPU_PLANE = re.compile(r"/device:GPU:(\d{1,6})")
 _OTHER_PLANE = re.compile(r"/device:(TPU)")
 _DRIVER_CALL = re.compile(r"(cu|cuda|hip)[A-Z]\w+$")
 _COPY = re.compile(r"Memcpy(?:([HDP])(?:2|to|To)([HDP]))?")
-_SIZE = re.compile(r"(?:size|num_bytes):(\d+)")
+_SIZE = re.compile(r"(?:size|num_bytes):(\d{1,18})")
 _MEMORY_KINDS = re.compile(r"kind_src:(\w+) kind_dst:(\w+)")
 # Bookkeeping that spans the time in which an executor merely waits, and so is no evidence of dispatch.
 _IGNORED = re.compile(r"ThreadpoolListener|end: |Memory(A|Dea)llocation|ExecutorPropagateOutputs|\w+(Produce|Consume)$")
@@ -35,10 +39,8 @@ def recognizes(path: Path) -> bool:
 
 
 def read(path: Path, progress: streams.Progress | None = None) -> list[Timeline]:
-    if streams.is_packed(path):
-        return [_read(b"".join(streams.chunks(path, progress)), str(path), None)]
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return [_read(data, str(path), progress)]
+    with streams.unpacked(path) as plain, plain.open("rb") as file:  # the map goes when the last view of it does
+        return [_read(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), str(path), progress)]
 
 
 def _read(data: wire.Buffer, source: str, progress: streams.Progress | None) -> Timeline:
@@ -92,24 +94,36 @@ def _describe_gpu(plane: xspace.Plane) -> Gpu:
 
 
 def _read_stream(builder: TimelineBuilder, plane: xspace.Plane, line: xspace.Line, device: int) -> None:
-    rows: list[OpRow] = []
-    stream = builder.streams[line.id]
-    kinds: dict[str, Kind] = {}
-    for name_id, start, end, undecoded in plane.events(line):
-        name, stats, size = plane.event_names.get(name_id, ""), plane.stats(undecoded), 0
-        if copy := _COPY.match(name):
-            details = str(stats.get("memcpy_details", ""))
-            kind, name, size = Kind.COPY, _copy_name(copy, details), int(m[1]) if (m := _SIZE.search(details)) else 0
-        elif name.startswith("Memset"):
-            kind = Kind.MEMSET
-        else:
-            kind = kinds[name] if name in kinds else kinds.setdefault(name, names.kernel_kind(name))
-        correlation = _integer(stats, "correlation_id", NO_CORRELATION)
-        rows.append((start, end, builder.names[name], correlation, 0, kind, device, stream, size))
-        if len(rows) == _BATCH_ROWS:
-            builder.add_ops(rows)
-            rows = []
-    builder.add_ops(rows)
+    for events in plane.events(line):
+        ids, position = np.unique(events.name, return_inverse=True)
+        texts = [plane.event_names.get(each, "") for each in ids.tolist()]
+        copies = [_COPY.match(text) for text in texts]
+        kind = np.array([Kind.COPY if copy else _kernel_kind(text) for text, copy in zip(texts, copies)])[position]
+        name = np.array([builder.names[_copy_name(copy, "") if copy else text] for text, copy in zip(texts, copies)])[
+            position
+        ]
+        stats = plane.chosen_stats(events, np.ones(len(name), bool), "correlation_id", "memcpy_details")
+        size, zeros, described = np.zeros_like(name), np.zeros_like(name), stats["memcpy_details"]
+        for row, value, end in zip(described.message.tolist(), described.value.tolist(), described.end.tolist()):
+            if copy := copies[position[row]]:
+                details = plane.text(value, end)
+                name[row], size[row] = (
+                    builder.names[_copy_name(copy, details)],
+                    int(m[1]) if (m := _SIZE.search(details)) else 0,
+                )
+        shared = events.start_ns, events.end_ns, name, _correlations(stats["correlation_id"], len(name)), zeros
+        builder.add_ops(*shared, kind, zeros + device, zeros + builder.streams[line.id], size)
+
+
+@lru_cache(maxsize=2**14)
+def _kernel_kind(name: str) -> Kind:
+    return Kind.MEMSET if name.startswith("Memset") else names.kernel_kind(name)
+
+
+def _correlations(stats: wire_columns.Fields, events: int) -> Ints:
+    correlation, given = np.full(events, NO_CORRELATION), stats.where(stats.number <= 4)
+    correlation[given.message] = given.value
+    return correlation
 
 
 def _copy_name(copy: re.Match[str], details: str) -> str:
@@ -120,26 +134,35 @@ def _copy_name(copy: re.Match[str], details: str) -> str:
 
 
 def _read_thread(builder: TimelineBuilder, plane: xspace.Plane, line: xspace.Line) -> None:
-    rows: list[SpanRow] = []
     thread = builder.threads[line.id]
-    meanings: dict[int, tuple[Role | None, int, bool]] = {}
-    for name_id, start, end, undecoded in plane.events(line):
-        if name_id not in meanings:
-            text = plane.event_names.get(name_id, "").split("#")[0] or plane.event_names.get(name_id, "")
-            meanings[name_id] = _host_role(text), builder.names[text], bool(_PLAIN.match(text))
-        role, name, plain = meanings[name_id]
-        if role is None:
-            continue
-        correlation = NO_CORRELATION
-        if undecoded and not plain:
-            stats = plane.stats(undecoded)
-            correlation = _integer(stats, "correlation_id", NO_CORRELATION)
-            role = _refined(role, stats, plane.event_names.get(name_id, ""))
-        rows.append((start, end, name, correlation, 0, role, thread))
-        if len(rows) == _BATCH_ROWS:
-            builder.add_spans(rows)
-            rows = []
-    builder.add_spans(rows)
+    for events in plane.events(line):
+        ids, position = np.unique(events.name, return_inverse=True)
+        texts = [plane.event_names.get(each, "") for each in ids.tolist()]
+        meanings = [(builder.names[text], *facts) for text, *facts in map(_host_meaning, texts)]
+        name, role, telling, is_copy = np.array(meanings)[position].T.copy()
+        kept = role != _NO_ROLE
+        stats = plane.chosen_stats(
+            events, kept & (telling > 0), "correlation_id", "hlo_op", "tf_function_call", "step_num"
+        )
+        # From the weakest evidence to the strongest. CUDA launches bear their kernel's name.
+        rows = stats["hlo_op"].message
+        role[rows[role[rows] == Role.LABEL]] = Role.CPU_KERNEL
+        rows = stats["correlation_id"].message
+        rows = rows[~np.isin(role[rows], (Role.API, Role.SYNC, Role.ALLOCATE, Role.COPY))]
+        role[rows] = np.where(is_copy[rows], Role.COPY, Role.LAUNCH)
+        role[stats["tf_function_call"].message] = Role.CALL
+        role[stats["step_num"].message] = Role.STEP
+        zeros, correlation = np.zeros_like(name), _correlations(stats["correlation_id"], len(name))
+        columns = events.start_ns, events.end_ns, name, correlation, zeros, role, zeros + thread
+        builder.add_spans(*(column[kept] for column in columns))
+
+
+@lru_cache(maxsize=2**14)
+def _host_meaning(full_name: str) -> tuple[str, int, bool, bool]:
+    """The name, the role, whether the stats say more, and whether it is a copy."""
+    name = full_name.split("#")[0] or full_name
+    role = _host_role(name)
+    return name, _NO_ROLE if role is None else role, not _PLAIN.match(name), name.startswith("Memcpy")
 
 
 def _host_role(name: str) -> Role | None:
@@ -156,16 +179,6 @@ def _host_role(name: str) -> Role | None:
         return Role.CPU_KERNEL
     # Runtime internals look like C++ names; anything else may be the user's own range around anything.
     return Role.OP if _PLAIN.match(name) or "::" in name or name.startswith(("PJRT_", "FunctionRun")) else Role.LABEL
-
-
-def _refined(role: Role, stats: xspace.Stats, name: str) -> Role:
-    if "step_num" in stats:
-        return Role.STEP
-    if "tf_function_call" in stats:
-        return Role.CALL
-    if "correlation_id" in stats and role not in (Role.API, Role.SYNC, Role.ALLOCATE, Role.COPY):
-        return Role.COPY if name.startswith("Memcpy") else Role.LAUNCH  # CUDA launches bear their kernel's name
-    return Role.CPU_KERNEL if "hlo_op" in stats and role is Role.LABEL else role
 
 
 def _integer(stats: xspace.Stats, key: str, default: int) -> int:

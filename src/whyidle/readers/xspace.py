@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from whyidle.readers import wire
+import numpy as np
+
+from whyidle.model.intervals import Ints, Mask
+from whyidle.readers import wire, wire_columns
 from whyidle.readers.wire import Buffer, fields
 
 Span = tuple[int, int]
 Stats = dict[str, int | str]
+
+
+class Events(NamedTuple):
+    name: Ints
+    start_ns: Ints
+    end_ns: Ints
+    stats: wire_columns.Fields  # undecoded
 
 
 @dataclass
@@ -30,25 +41,30 @@ class Plane:
     stat_names: dict[int, str] = field(default_factory=dict)
     own_stats: list[Span] = field(default_factory=list)
 
-    def events(self, line: Line) -> Iterator[tuple[int, int, int, list[Span]]]:
-        """Each event's name id, start and end in nanoseconds, and undecoded stats."""
-        data = self.data
-        for number, start, end in fields(data, *line.span):
-            if number != 4 or not 0 <= end <= len(data):
-                continue
-            name = offset_ps = duration_ps = 0
-            stats = []
-            for part, value, stop in fields(data, start, end):
-                if part == 4:
-                    stats.append((value, stop))
-                elif part == 1:
-                    name = value
-                elif part == 2:
-                    offset_ps = wire.signed(value)
-                elif part == 3:
-                    duration_ps = value
+    def events(self, line: Line) -> Iterator[Events]:
+        data = np.frombuffer(self.data, np.uint8)
+        if abs(line.timestamp_ns) >= 2**62:
+            raise wire.MalformedError("impossible time")
+        for start, end in wire_columns.repeated(self.data, *line.span, number=4):
+            parts = wire_columns.fields(data, start, end)
+            name, offset_ps, duration_ps = (parts.integers(number, len(start)) for number in (1, 2, 3))
             start_ns = line.timestamp_ns + (offset_ps + 500) // 1000
-            yield name, start_ns, start_ns + (duration_ps + 500) // 1000, stats
+            stats = parts.where((parts.number == 4) & (parts.end >= 0))
+            yield Events(name, start_ns, start_ns + (duration_ps + 500) // 1000, stats)
+
+    def chosen_stats(self, events: Events, rows: Mask, *names: str) -> dict[str, wire_columns.Fields]:
+        """The value fields of the named stats, of the events in `rows`. `message` is the event."""
+        data, stats = np.frombuffer(self.data, np.uint8), events.stats.where(rows[events.stats.message])
+        parts = wire_columns.fields(data, stats.value, stats.end)
+        key = parts.integers(1, len(stats.value))[parts.message]
+        values = parts._replace(message=stats.message[parts.message])
+        is_value = (parts.number > 2) & (parts.number != 6)  # not a double, nor bytes
+        ids = {name: [each for each, own in self.stat_names.items() if own == name and each < 2**63] for name in names}
+        return {name: values.where(is_value & np.isin(key, ids[name])) for name in names}
+
+    def text(self, value: int, end: int) -> str:
+        """A stat's text is either there, or a reference to the name of another."""
+        return wire.text(self.data, value, end) if end >= 0 else self.stat_names.get(value, "")
 
     def stats(self, spans: list[Span]) -> Stats:
         """Integer and text stats; whyidle needs no others."""
