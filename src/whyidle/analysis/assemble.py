@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from whyidle.analysis import pipeline
 from whyidle.model import units
 from whyidle.model.causes import Cause
 from whyidle.model.ledger import WORKING_SHARE
@@ -38,6 +39,7 @@ def assemble(subjects: list[Subject], warnings: list[str]) -> Report:
         warnings=list(dict.fromkeys(warnings)),
         speedup=diagnosis.speedup,
         not_checked=diagnosis.not_checked,
+        pipeline=pipeline.of(working, diagnosis.findings),
     )
     report.groups = groups.of(report.devices) if len(subjects) > _LISTED_DEVICES else []
     courses.attach(report, [subject.ledger.course for subject in subjects])

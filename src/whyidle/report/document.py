@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from whyidle.model.finding import Amounts, Finding, Speedup
+from whyidle.model.location import Location
 
 FORMAT = 1
 
@@ -162,6 +163,19 @@ class Group(msgspec.Struct):
     shares: dict[str, float]  # of the training time, by cause
 
 
+class InputStage(msgspec.Struct, kw_only=True):
+    """A stage of a tf.data pipeline."""
+
+    name: str
+    feeds: int | None = None  # the position of the next stage; None for the last
+    wait_share: float | None = None  # of the model's wait for batches
+    bottleneck: bool = False
+    location: Location | None = None
+    parallel: int | None = None  # -1 is AUTOTUNE, as it is for `buffer`
+    buffer: int | None = None
+    batch_size: int | None = None
+
+
 class Report(msgspec.Struct, kw_only=True, dict=True):
     """A diagnosis. `to_dict()` gives the JSON report, and `str()` the text."""
 
@@ -179,6 +193,7 @@ class Report(msgspec.Struct, kw_only=True, dict=True):
     telemetry: Telemetry | msgspec.UnsetType = msgspec.UNSET
     usage: Usage | None = None
     groups: list[Group] = []  # only for a job of many devices
+    pipeline: list[InputStage] = []  # from the source to the model
     cost: Cost | msgspec.UnsetType = msgspec.UNSET  # only at the user's own price
 
     def to_dict(self) -> dict[str, Any]:

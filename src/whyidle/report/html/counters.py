@@ -1,0 +1,110 @@
+"""Sampled counters over time: through the log, by hour of the day, and by day."""
+
+from __future__ import annotations
+
+import datetime
+from collections import defaultdict
+
+import numpy as np
+
+from whyidle.model import units
+from whyidle.report.document import GpuTelemetry, History, Telemetry
+from whyidle.report.html import heat, parts
+from whyidle.report.html.markup import Content, Html, tag
+from whyidle.report.html.page import Section
+from whyidle.report.log_verdict import label
+
+_MOST_LINES = 4  # more cannot be told apart
+_COUNTERS = (("utilization_pct", "Busy", "percent"), ("memory_mib", "Peak memory", "mib"), ("power_w", "Power", "watt"))
+_EPOCH = datetime.datetime(1970, 1, 1)
+_LATEST_S = 2e11  # beyond it a date cannot be written
+_MOST_DAYS = 3660
+
+
+def _length(history: History) -> int:
+    return max(len(getattr(history, counter) or ()) for counter, _, _ in _COUNTERS)
+
+
+def section(telemetry: Telemetry) -> Section | None:
+    by_axis: defaultdict[object, list[tuple[GpuTelemetry, History]]] = defaultdict(list)
+    for gpu in telemetry.gpus:
+        if (history := gpu.history) and _length(history) > 1:
+            by_axis[history.start_s, history.step_s, _length(history)].append((gpu, history))
+    if not by_axis:
+        return None
+    shown = max(by_axis.values(), key=len)
+    with_host = len({gpu.host for gpu, _ in shown}) > 1
+    names, histories = [label(gpu, with_host) for gpu, _ in shown], [history for _, history in shown]
+    charts = [_counter(names, histories, *each) for each in _COUNTERS]
+    lead = "Busy is NVML's utilisation: some kernel ran, however little of the GPU it used."
+    if histories[0].step_s:
+        lead += f" Each point covers {units.duration(histories[0].step_s * 1e9)}."
+    if len(shown) < len(telemetry.gpus):
+        lead += f" Only {len(shown):,} of the {len(telemetry.gpus):,} GPUs have histories that line up."
+    return Section("Counters", "Counters over time", lead, [charts[0], tag("div.pair", charts[1:])])
+
+
+def _counter(names: list[str], histories: list[History], counter: str, title: str, unit: str) -> Content:
+    first, points = histories[0], _length(histories[0])
+    known = [(name, own) for name, each in zip(names, histories) if len(own := getattr(each, counter) or ()) == points]
+    grid = np.array([values for _, values in known], float)
+    if np.isnan(grid).all():
+        return None
+    dated = first.start_s is not None and 0 <= first.start_s + points * (first.step_s or 0) < _LATEST_S
+    x = [(first.start_s or 0) * dated + (n + 0.5) * first.step_s if first.step_s else n + 1 for n in range(points)]
+    along = "date" if dated and first.step_s else "seconds" if first.step_s else "count"
+    spec: dict[str, object] = {"x": x, "along": along, "noun": "Part", "unit": unit}
+    if len(known) <= _MOST_LINES:
+        return parts.chart("lines", title, spec | {"series": [{"name": n, "values": own} for n, own in known]})
+    counts = (~np.isnan(grid)).sum(axis=0)
+    mean = np.nansum(grid, axis=0) / np.where(counts, counts, np.nan)
+    lines = {"mean": mean.round(1), "highest": np.fmax.reduce(grid), "lowest": np.fmin.reduce(grid)}
+    spec |= {"series": [{"name": name, "values": values.tolist()} for name, values in lines.items()], "band": True}
+    summary = parts.chart("lines", f"{title}: mean and range of {len(known):,} GPUs", spec)
+    if unit != "percent":
+        return summary
+    times = [_moment(each, along, first.step_s or 0) for each in x]
+    return [summary, heat.chart("Busy, for each GPU", grid, [name for name, _ in known], times, unit)]
+
+
+def _moment(x: float, along: str, step_s: float) -> str:
+    if along == "date":
+        return format(_EPOCH + datetime.timedelta(seconds=x), "%m-%d %H:%M" if step_s >= 60 else "%H:%M:%S")
+    return units.duration(x * 1e9) if along == "seconds" else f"part {x:.0f}"
+
+
+def calendar(telemetry: Telemetry) -> Section | None:
+    charts = []
+    if hours := telemetry.utilization_by_hour_pct:
+        charts.append(_bars("Busy, by hour of the day", {f"{hour:02}:00": pct for hour, pct in enumerate(hours)}))
+    if len(days := _days(telemetry)) > 1:
+        charts.append(_bars("Busy, by day", days))
+    if not charts:
+        return None
+    rows = [
+        (day.date, units.percent(day.mean_utilization_pct / 100), units.figure(day.gpu_hours))
+        for day in telemetry.days[-_MOST_DAYS:]
+    ]
+    figures = parts.folded("The figures for each day", parts.table(["Day", ">Busy", ">GPU-hours logged"], rows))
+    lead = "Means over all GPUs, by the log's own clock. The first and the last day may be partial."
+    return Section("Calendar", "By hour and by day", lead, [tag("div.pair", charts), figures if rows else None])
+
+
+def _days(telemetry: Telemetry) -> dict[str, float | None]:
+    """With a blank for a day that was not logged."""
+    try:
+        known = {datetime.date.fromisoformat(day.date).toordinal(): day.mean_utilization_pct for day in telemetry.days}
+    except ValueError:  # an edited report
+        return {}
+    span = range(min(known, default=1), max(known, default=0) + 1)[-_MOST_DAYS:]
+    return {datetime.date.fromordinal(day).isoformat(): known.get(day) for day in span}
+
+
+def _bars(title: str, values: dict[str, float | None]) -> Html:
+    spec = {
+        "edges": [n - 0.5 for n in range(len(values) + 1)],
+        "labels": list(values),
+        "series": [{"cause": "busy", "values": list(values.values())}],
+        "unit": "percent",
+    }
+    return parts.chart("columns", title, spec)

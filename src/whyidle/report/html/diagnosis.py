@@ -1,0 +1,118 @@
+"""Puts the page of a report together, answer first."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from whyidle.model import units
+from whyidle.report import costs
+from whyidle.report.document import Report
+from whyidle.report.html import (
+    causes,
+    cost,
+    counters,
+    findings,
+    fleet,
+    kernels,
+    ledger,
+    parts,
+    pipeline,
+    steps,
+    timeline,
+)
+from whyidle.report.html.markup import tag
+from whyidle.report.html.page import Page, Section
+from whyidle.report.log_verdict import mean_utilization_pct
+from whyidle.report.terminal import working
+
+_Tile = tuple[str, str, str] | None
+
+
+def compose(report: Report) -> Page:
+    placement = bool(report.run and report.run.placement)  # its times are not the job's own
+    timed = bool(report.devices) and not placement and (report.steps is not None or report.run is None)
+    sampled = report.telemetry if report.telemetry and report.basis != "host" else None
+    spent = causes.training(*working(report)) if timed else {}
+    tiles = [*(_job_tiles(report) if spent else _log_tiles(report)), _idle_cost(report)]
+    summary = [
+        [parts.stack(spent, style="large"), ledger.shares_legend(spent)] if spent else None,
+        parts.tiles(*tiles) if any(tiles) else None,
+        parts.warnings(report.warnings),
+    ]
+    sections = [findings.section(report)]
+    if spent:
+        sections += [ledger.section(report), pipeline.section(report), steps.section(report)]
+        sections += [steps.by_rank(report), timeline.section(report), kernels.section(report)]
+    if sampled:
+        sections += [counters.section(sampled), counters.calendar(sampled), fleet.section(sampled, report.usage)]
+    sections += [cost.section(report), _not_checked(report)]
+    return Page("placement" if placement else "report", _subject(report), report.verdict, summary, sections)
+
+
+def _subject(report: Report) -> str:
+    if report.basis == "host":
+        facts = [
+            "Host timings only",
+            units.counted(len(report.devices), "process", "processes") if report.devices else "",
+        ]
+    else:
+        logged = report.telemetry.gpus if report.telemetry else []
+        names = Counter(each.name or "GPU" for each in report.devices or logged)
+        facts = [name if names.total() == 1 else f"{count:,} × {name}" for name, count in names.most_common()]
+        facts = facts if len(names) <= 2 else [f"{names.total():,} GPUs of {len(names)} models"]
+        facts += ["sampled counters"] * (report.basis == "telemetry")
+    if run := report.run:
+        facts += [run.framework or "", "stopped early" * run.stopped_early]
+        facts += [f"exit code {run.exit_code}"] * bool(run.exit_code and not run.stopped_early)
+    return " · ".join(filter(None, facts))
+
+
+def _job_tiles(report: Report) -> list[_Tile]:
+    if report.steps:
+        count = units.counted(report.steps.count, "step") + ", inferred" * (report.steps.source == "repetition")
+        pace = ("Median step", parts.duration(report.steps.median_us), f"over {count}")
+    else:
+        pace = ("Recorded", parts.duration(report.devices[0].window_us), "no steps found")
+    gain = report.speedup and ("If fixed", f"{findings.factor(report.speedup)} faster", "predicted, not measured")
+    return [pace, _count(report), gain]
+
+
+def _count(report: Report) -> _Tile:
+    notes = f"and {units.counted(len(report.notes), 'smaller note')}" if report.notes else "worth acting on"
+    return "Findings", f"{len(report.findings):,}" if report.findings else "None", notes
+
+
+def _log_tiles(report: Report) -> list[_Tile]:
+    if report.basis != "telemetry" or not report.telemetry or not (gpus := report.telemetry.gpus):
+        return []
+    mean, duration_s = mean_utilization_pct(gpus), max(gpu.duration_s or 0 for gpu in gpus)
+    samples = units.counted(max(gpu.samples for gpu in gpus), "sample") + " a GPU" * (len(gpus) > 1)
+    return [
+        None if mean is None else ("Busy", units.percent(mean / 100), "some kernel ran"),
+        ("Logged", costs.period(duration_s), samples) if duration_s else None,
+        _count(report),
+    ]
+
+
+def _idle_cost(report: Report) -> _Tile:
+    if not (usage := report.usage):
+        return None
+    idle, when = (
+        (usage.idle, f"in {costs.period(usage.duration_s)}") if cost.is_long(usage) else (usage.idle_per_day, "a day")
+    )
+    if idle is None:
+        return None
+    if idle.money is None:
+        return "Idle GPU-hours", cost.figure(idle.gpu_hours), when
+    basis = ", at an estimated price" * ("price" in usage.estimated)
+    return "Idle time costs", costs.money(idle.money, usage.currency), when + basis
+
+
+def _not_checked(report: Report) -> Section | None:
+    if not report.not_checked:
+        return None
+    rows = [
+        (need, tag("span.rules", [tag("code", rule) for rule in rules])) for need, rules in report.not_checked.items()
+    ]
+    lead = "This input cannot show these faults, so their absence above says nothing."
+    return Section("Not checked", "What was not checked", lead, parts.table(["For want of", "Rules"], rows))
