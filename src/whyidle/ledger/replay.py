@@ -57,8 +57,8 @@ class QueueReplay:
         return _clock(self.host, self.launch_ns), _clock(self.device, self.start_ns)
 
     def _length(self, removed: Mapping[Cause, float], drains: Ints) -> float:
-        on_host = {cause: part for cause, part in removed.items() if cause in self.host and cause is not Cause.SYNC}
-        on_device = {cause: part for cause, part in removed.items() if cause in self.device and cause in _DEVICE_SIDE}
+        on_host = {cause: part for cause, part in removed.items() if cause in self.host.keys() - {Cause.SYNC}}
+        on_device = {cause: part for cause, part in removed.items() if cause in self.device.keys() & _DEVICE_SIDE}
         host_at_drain = _clock(self.host, drains) - _clock(self.host, drains, on_host)
         device_at_drain = _clock(self.device, drains) - _clock(self.device, drains, on_device)
         host_at_launch = self._unchanged[0] - _clock(self.host, self.launch_ns, on_host)
