@@ -33,5 +33,14 @@ def __getattr__(name: str) -> Any:
     return value
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext whyidle` calls this, and gains the `%%whyidle` cell magic."""
+    importlib.import_module("whyidle.watching.magic").load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    importlib.import_module("whyidle.watching.magic").unload(shell)
+
+
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]

@@ -6,7 +6,7 @@ import sys
 from _thread import get_ident
 from typing import TYPE_CHECKING, Any, Callable
 
-from .. import frames
+from .. import frames, origins
 from ..clock import KERAS
 from ..patches import hide_frame
 
@@ -36,10 +36,15 @@ class Hooks:
         if self._backend != "tensorflow":  # there, this only hands over a tf.data iterator
             wrap(epochs, "EpochIterator.__next__", feeds.before_fetch, feeds.after_fetch)
 
-    def _on_train_begin(self, *_: Any) -> None:
+    def _on_train_begin(self, args: tuple[Any, ...], _: Any) -> None:
         self._recorder.expected_source = KERAS
         self._backend = str(self._keras.backend.backend())  # it can be switched after import
         self._recorder.facts.setdefault("keras", {})["fit_site"] = frames.user_site()
+        model = getattr(args[0], "model", None)
+        if getattr(model, "_run_eagerly", False):  # it may have been compiled before this recording began
+            eager = self._recorder.facts.setdefault("eager", {})
+            if "switch" not in eager:
+                eager.update(switch="run_eagerly=True", switch_site=origins.site(model))
 
     def _marking_steps(self, original: Callable[..., Any]) -> Callable[..., Any]:
         """Written out, because it runs in every step and each Python call there costs a microsecond or two."""

@@ -7,7 +7,7 @@ import weakref
 from _thread import get_ident
 from typing import TYPE_CHECKING, Any
 
-from .. import frames
+from .. import frames, origins
 from ..clock import CALL, COMPILE, FIRST_RUN, GRADIENT, LOOP, MODEL
 
 if TYPE_CHECKING:
@@ -40,6 +40,9 @@ class Hooks:
         self._unhook_calls = wrap(functions, "Function.__call__", self._before_call, self._after_call) or bool
         tracing = sys.modules.get(_FUNCTIONS + "tracing_compilation")
         wrap(tracing, "_create_concrete_function", self._before_trace, self._after_trace)
+        if tf.config.functions_run_eagerly():  # since before this recording began
+            site = origins.switches.get(origins.FORCED_EAGER)
+            recorder.facts["eager"] = {"switch": origins.FORCED_EAGER, "switch_site": site}
 
     def _before_call(self, *_: Any) -> tuple[int, int] | None:
         clock = self._recorder.clock
@@ -107,7 +110,7 @@ class Hooks:
     def _note_forced_eager(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if args[0] if args else kwargs.get("run_eagerly"):
             eager = self._recorder.facts.setdefault("eager", {})
-            eager.update(switch="tf.config.run_functions_eagerly(True)", switch_site=frames.user_site())
+            eager.update(switch=origins.FORCED_EAGER, switch_site=frames.user_site())
 
     def _describe(self) -> dict[str, Any]:
         config = self._tf.config

@@ -8,7 +8,7 @@ import sys
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from .. import frames
+from .. import frames, origins
 from ..clock import COMPILE
 
 if TYPE_CHECKING:
@@ -24,10 +24,9 @@ class Hooks:
     def __init__(self, recorder: Recorder, tf: Any) -> None:
         self._recorder, self._tf = recorder, tf
         self._is_eager = tf.executing_eagerly
-        self._sites: weakref.WeakKeyDictionary[Any, frames.Site] = weakref.WeakKeyDictionary()
         self._originals: weakref.WeakKeyDictionary[Any, Feed] = weakref.WeakKeyDictionary()
         wrap = recorder.patches.wrap
-        wrap(tf, "data.Dataset.__init__", self._note_site)
+        wrap(tf, "data.Dataset.__init__", origins.note)
         wrap(tf, "data.Dataset.__iter__", self._before_pass, self._after_pass)
         wrap(tf, "distribute.Strategy.experimental_distribute_dataset", lambda *_: True, self._after_distributing)
         distributed = sys.modules.get("tensorflow.python.distribute.input_lib")
@@ -38,13 +37,10 @@ class Hooks:
             recorder.feeds.time_fetches(iterators, f"OwnedIterator.{fetch}", self._before_fetch)
             recorder.feeds.time_fetches(distributed, f"DistributedIterator.{fetch}", self._before_fetch)
 
-    def _note_site(self, args: tuple[Any, ...], _: Any) -> None:
-        self._sites[args[0]] = frames.user_site()
-
     def _before_pass(self, args: tuple[Any, ...], _: Any) -> Any:
         if self._is_eager():
             return self._recorder.feeds.before_pass()
-        if self._recorder.clock.state == COMPILE and self._sites.get(args[0]):
+        if self._recorder.clock.state == COMPILE and origins.site(args[0]):
             self._feed(args[0])
         return None
 
@@ -69,7 +65,7 @@ class Hooks:
         while isinstance(dataset, self._tf.data.Dataset) and len(chain) < _MOST_STAGES:
             chain.append(dataset)
             dataset = next(iter(dataset._inputs()), None)
-        key = tuple((type(stage), self._sites.get(stage)) for stage in chain)
+        key = tuple((type(stage), origins.site(stage)) for stage in chain)
         return self._recorder.feeds.feed(key, lambda: self._describe(chain[::-1]))
 
     def _describe(self, chain: list[Any]) -> dict[str, Any]:
@@ -80,7 +76,7 @@ class Hooks:
 
     def _describe_stage(self, dataset: Any) -> dict[str, Any]:
         kind = type(dataset).__name__.lstrip("_").replace("Dataset", "").replace("V2", "")
-        stage: dict[str, Any] = {"kind": kind, "site": self._sites.get(dataset)}
+        stage: dict[str, Any] = {"kind": kind, "site": origins.site(dataset)}
         members = vars(dataset)
         with contextlib.suppress(Exception):  # these are TensorFlow's private members; each is a bonus
             for member, name in _SETTINGS.items():

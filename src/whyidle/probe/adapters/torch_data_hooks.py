@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import weakref
 from typing import TYPE_CHECKING, Any
 
-from .. import frames
+from .. import frames, origins
 from ..clock import INPUT
 
 if TYPE_CHECKING:
@@ -18,11 +17,10 @@ _MOST_WORKER_FILES = 8  # workers that are respawned each epoch would leave one 
 class Hooks:
     def __init__(self, recorder: Recorder, torch: Any) -> None:
         self._recorder, self._data = recorder, torch.utils.data
-        self._sites: weakref.WeakKeyDictionary[Any, frames.Site] = weakref.WeakKeyDictionary()
         self._worker_pid = 0
         self._watching_worker = False
         wrap, feeds, data = recorder.patches.wrap, recorder.feeds, self._data
-        wrap(data, "DataLoader.__init__", self._note_site)
+        wrap(data, "DataLoader.__init__", origins.note)
         wrap(data, "DataLoader.__iter__", feeds.before_pass, self._after_pass)
         feeds.time_fetches(data, "dataloader._BaseDataLoaderIter.__next__")
         # Only a worker creates its fetcher with worker info set, and only there is each load of interest.
@@ -37,15 +35,10 @@ class Hooks:
                     self._data, f"_utils.fetch.{fetcher}.fetch", self._before_load, self._after_load
                 )
 
-    def _note_site(self, args: tuple[Any, ...], _: Any) -> None:
-        if _is_hashable(args[0]):
-            self._sites[args[0]] = frames.user_site()
-
     def _after_pass(self, token: Any, args: tuple[Any, ...], iterator: Any, error: object) -> None:
         loader, feed = args[0], None
         if error is None:
-            known = _is_hashable(loader) and loader in self._sites
-            site = self._sites[loader] if known else frames.user_site()
+            site = origins.site(loader, frames.user_site())
             key = site, type(loader.dataset), loader.num_workers
             feed = self._recorder.feeds.feed(key, lambda: _describe(loader, site))
         self._recorder.feeds.after_pass(token, iterator, feed)
@@ -69,12 +62,6 @@ class Hooks:
     def _after_load(self, previous: int, *_: Any) -> None:
         self._recorder.clock.switch(previous)
         self._recorder.step()
-
-
-def _is_hashable(loader: Any) -> bool:
-    """By identity, so that none of a subclass's own code runs."""
-    kind: Any = type(loader)
-    return kind.__hash__ is object.__hash__
 
 
 def _describe(loader: Any, site: frames.Site) -> dict[str, Any]:

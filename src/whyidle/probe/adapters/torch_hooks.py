@@ -8,7 +8,7 @@ from _thread import get_ident
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from .. import frames
+from .. import frames, origins
 from ..clock import BACKWARD, COMPILE, GRADIENT, OPTIMIZER
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ class Hooks:
         wrap(torch, "optim.Optimizer.__init__", self._expect_optimizer)
         for switch in ("set_detect_anomaly", "detect_anomaly"):
             wrap(torch, f"autograd.{switch}.__init__", self._note_anomaly_site)
+        if torch.is_anomaly_enabled():  # before this recording began
+            recorder.facts["debug"] = {"what": origins.ANOMALY, "site": origins.switches.get(origins.ANOMALY)}
         recorder.watcher.after("torch._dynamo", self._hook_compiler)
         register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
         recorder.patches.on_undo(register(self._after_optimizer_step).remove)
@@ -76,7 +78,7 @@ class Hooks:
 
     def _note_anomaly_site(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if args[1] if len(args) > 1 else kwargs.get("mode", True):
-            self._recorder.facts["debug"] = {"what": "anomaly detection", "site": frames.user_site()}
+            self._recorder.facts["debug"] = {"what": origins.ANOMALY, "site": frames.user_site()}
 
     def _hook_compiler(self, dynamo: Any) -> None:
         recorder = self._recorder

@@ -73,7 +73,7 @@ def advise(supply: Supply) -> Advice:
         fix += " Move prefetch to the end: stages after it still run while the model waits."
     elif not prefetches and (stages or not overlapped):
         fix += " End the pipeline with .prefetch(tf.data.AUTOTUNE)."
-    site = stage.site if stage else supply.feed.site if supply.feed else None
+    site = stage.site or stage.function_site if stage else supply.feed.site if supply.feed else None
     return Advice(
         "The tf.data pipeline", evidence, fix, subject.locate(site), overlapped, floor_ns, left * supply.wait_ns
     )

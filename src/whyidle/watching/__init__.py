@@ -72,9 +72,11 @@ class Watch:
             return
         try:
             _watching.remove(recorder)
-            recorder.finish()
-            recorder.patches.undo()
-            recorder.watcher.close()
+            try:
+                recorder.finish()
+            finally:  # saving a trace takes long enough for a second Ctrl-C
+                recorder.patches.undo()
+                recorder.watcher.close()
             self._outcome = _diagnose(Path(recorder.journal.folder))
         except Exception as failure:
             self._outcome = failure
@@ -88,7 +90,9 @@ def _diagnose(folder: Path) -> Report:
     from whyidle.model.recording import Manifest
     from whyidle.probe import HELLO_FILE
     from whyidle.readers.run_folder import FORMAT
+    from whyidle.watching import cells
 
+    cells.rewrite(folder)
     (folder / HELLO_FILE).touch()
     write_manifest(folder, Manifest(FORMAT, whyidle.__version__, exit_code=0))
     report: Report = whyidle.analyze(folder)
