@@ -103,7 +103,7 @@ class Search:
             gain = self._gain(merged(base, rung), rung, first=self.kept is base)
             if gain is not None and gain >= WORTHWHILE:
                 self.kept, flat = merged(base, rung), 0
-            elif gain is None or gain < _CLEARLY_WORSE or (flat := flat + 1) > 1:
+            elif gain is None or (gain < _CLEARLY_WORSE and not rung[0].batch_size) or (flat := flat + 1) > 1:
                 break
         return self.kept is not base
 

@@ -1,0 +1,115 @@
+import json
+import random
+from dataclasses import replace
+
+import cases
+import pytest
+import simulator
+from simulator import Job
+
+import whyidle
+from whyidle.cli import main
+
+RESNET = [cases.SHARED / f"traces/kineto/resnet50_workers{count}.pt.trace.json.gz" for count in (0, 4)]
+
+
+@pytest.fixture
+def compare(capsys):
+    def run(*words):
+        code = main(["compare", "--json", "-", *map(str, words)])
+        printed = capsys.readouterr()
+        return code, json.loads(printed.out) if printed.out else printed.err
+
+    return run
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    return lambda *jobs: [simulator.write(job, tmp_path / f"job{n}") for n, job in enumerate(jobs)]
+
+
+def write_report(path, steps_us, basis="host", batch_size=None):
+    rows = {"count": [1] * len(steps_us), "ledger_us": {"compute": steps_us}}
+    device = {"rank": 0, "window_us": sum(steps_us), "ledger_us": {"compute": sum(steps_us)}, "steps": rows}
+    steps = {"count": len(steps_us), "median_us": steps_us[0], "batch_size": batch_size}
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps({"format": 1, "basis": basis, "verdict": "", "steps": steps, "devices": [device]}))
+    return path
+
+
+@pytest.mark.skipif(not RESNET[0].exists(), reason="the public traces are absent")
+def test_the_resnet_pair(compare):
+    code, result = compare(*RESNET)
+    assert (code, result["cause"]) == (0, "input")
+    assert 1 < result["speedup"]["low"] < 1.39 < result["speedup"]["high"]
+    assert [finding["rule"] for finding in result["findings_gone"]] == ["input-starved"]
+    assert compare("--fail-slower", 10, *reversed(RESNET))[0] == 1
+    assert compare("--fail-slower", 0, RESNET[0], RESNET[0])[0] == 0
+
+
+def test_the_cause_and_the_finding_that_came_are_named(compare, jobs):
+    code, result = compare("--fail-slower", 10, *jobs(Job(), Job(checkpoint_us=20_000)))
+    assert (code, result["cause"], result["gate"]) == (1, "checkpoint", {"percent": 10, "failed": True})
+    assert result["speedup"]["expected"] == pytest.approx(0.5, abs=0.01)
+    assert result["causes"][0] == {"name": "checkpoint", "before_us": 0, "after_us": 20_000}
+    assert [finding["rule"] for finding in result["findings_new"]] == ["blocking-checkpoint"]
+
+
+def test_the_kernel_that_moved_is_named(compare, jobs):
+    _, result = compare(*jobs(Job(kernels=2, kernel_us=5000), Job(kernels=2, kernel_us=4000)))
+    assert [(each["before_us"], each["after_us"]) for each in result["kernels"]] == [(5000, 4000)] * 2
+
+
+@pytest.mark.parametrize(("input_us", "code"), [(1500, 0), (2500, 1)])
+def test_the_gate_holds_its_percentage(compare, jobs, input_us, code):
+    assert compare("--fail-slower", 10, *jobs(Job(), Job(input_us=input_us)))[0] == code
+
+
+def test_a_slowdown_within_noise_passes(compare, tmp_path):
+    before = write_report(tmp_path / "a.json", [100, 180, 90, 200, 110, 95])
+    after = write_report(tmp_path / "b.json", [130, 210, 95, 190, 140, 100])
+    code, result = compare("--fail-slower", 10, before, after)
+    assert (code, result["beyond_noise"], result["cause"]) == (0, False, None)
+    assert result["speedup"]["expected"] < 1 / 1.1
+
+
+def test_a_cost_that_comes_every_few_steps_counts(compare, tmp_path):
+    before = write_report(tmp_path / "a.json", [100] * 400)
+    after = write_report(tmp_path / "b.json", ([100] * 9 + [1100]) * 40)
+    assert compare(before, after)[1]["speedup"]["expected"] == 0.5
+
+
+def test_repeated_runs_show_the_noise_that_one_run_hides(compare, tmp_path):
+    for side, paces in (("a", (100, 140, 110)), ("b", (150, 105, 135))):
+        for run, pace in enumerate(paces):
+            write_report(tmp_path / side / f"{run}.json", [pace] * 50)
+    assert compare("--fail-slower", 10, tmp_path / "a/0.json", tmp_path / "b/0.json")[0] == 1
+    code, result = compare("--fail-slower", 10, tmp_path / "a", tmp_path / "b")
+    assert (code, result["before"]["runs"]) == (0, 3)
+
+
+def test_intervals_hold_the_truth_for_noisy_steps(compare, tmp_path):
+    draw = random.Random(0).lognormvariate
+    held = 0
+    for _ in range(40):
+        pair = [
+            write_report(tmp_path / f"{us}.json", [us * draw(0, 0.2) for _ in range(12)], "device") for us in (3, 2)
+        ]
+        speedup = compare(*pair)[1]["speedup"]
+        held += speedup["low"] <= 1.5 <= speedup["high"]
+    assert held >= 37
+
+
+def test_other_hardware_and_batch_sizes_are_warned_of(compare, jobs):
+    _, result = compare(*jobs(Job(), replace(Job(), gpu="NVIDIA H100", shape=(8192, 4096, 4096))))
+    hardware, batch = result["warnings"]
+    assert "A100" in hardware and "H100" in hardware
+    assert "4096 before, 8192 after. For each sample, the speed-up is 2.00×" in batch
+
+
+def test_what_cannot_be_compared_is_refused(compare, jobs, tmp_path):
+    trace, stepless = jobs(Job(), Job(steps=1, markers=False))
+    assert whyidle.analyze(stepless).steps is None
+    for other, complaint in ((write_report(tmp_path / "a.json", [1, 2]), "only host timings"), (stepless, "no steps")):
+        code, message = compare(trace, other)
+        assert code == 2 and complaint in message
