@@ -26,11 +26,13 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'whyidle' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"whyidle.{_HOMES[name]}"), name)
-    return value
+if not TYPE_CHECKING:  # else a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'whyidle' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"whyidle.{_HOMES[name]}"), name)
+        return value
 
 
 def load_ipython_extension(shell: Any) -> None:

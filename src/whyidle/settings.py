@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from whyidle.model.errors import InputError
 
+PERMISSIONS = ("batch-size", "precision", "compile", "checkpoint-rate", "randomness")  # what tune may be allowed
 _LONGEST_CURRENCY = 4
 
 
@@ -19,6 +20,13 @@ class Settings(NamedTuple):
     price_per_hour: float | None = None
     grid_intensity: float | None = None
     currency: str | None = None
+    steps: int | None = None
+    seconds: float | None = None
+    no_window: bool | None = None
+    budget: float | None = None
+    allow: list[str] | None = None
+    fail_slower: float | None = None
+    fail_on_findings: bool | None = None
 
 
 def _is_number(value: Any) -> bool:
@@ -35,6 +43,16 @@ _VALUES: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda value: isinstance(value, str) and 0 < len(value) <= _LONGEST_CURRENCY and value.isprintable(),
         'a sign or a code, such as "EUR"',
     ),
+    "steps": (lambda value: type(value) is int and value > 0, "a whole number above 0, such as 200"),
+    "seconds": (lambda value: _is_number(value) and value > 0, "a number above 0, such as 30"),
+    "no_window": (lambda value: isinstance(value, bool), "true or false"),
+    "budget": (lambda value: _is_number(value) and value > 0, "seconds above 0, such as 600"),
+    "allow": (
+        lambda value: isinstance(value, list) and all(each in PERMISSIONS for each in value),
+        f'a list such as ["precision"], from {", ".join(PERMISSIONS)}',
+    ),
+    "fail_slower": (lambda value: _is_number(value) and value >= 0, "a percentage of 0 or more, such as 5"),
+    "fail_on_findings": (lambda value: isinstance(value, bool), "true or false"),
 }
 
 
@@ -83,6 +101,10 @@ def _settings(table: object, path: Path) -> Settings:
         raise InputError(f"tool.whyidle in {path} must be a table. Begin it with the line [tool.whyidle]")
     fields = {field.replace("_", "-"): field for field in Settings._fields}
     for key, value in table.items():
+        if key not in fields and isinstance(value, dict):
+            raise InputError(
+                f"[tool.whyidle] in {path} has the table {key!r:.40}. Put its keys in [tool.whyidle] itself."
+            )
         if key not in fields:
             import difflib
 

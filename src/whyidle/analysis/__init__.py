@@ -51,6 +51,7 @@ def analyze_inputs(staged: Staged, progress: streams.Progress | None = None, sch
     if report.run and report.run.folder:
         report.run.folder = staged.named(report.run.folder)
     vars(report)["_scratch"] = staged.scratch  # an unpacked trace may be read again
+    vars(report)["_traces"] = staged.traces
     return report
 
 

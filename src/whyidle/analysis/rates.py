@@ -14,8 +14,10 @@ def check(price_per_hour: float | None, grid_intensity: float | None) -> setting
     return settings.load()
 
 
-def priced(report: Report, price_per_hour: float | None = None, grid_intensity: float | None = None) -> Report:
-    project = check(price_per_hour, grid_intensity)
+def priced(
+    report: Report, price_per_hour: float | None = None, grid_intensity: float | None = None, no_settings: bool = False
+) -> Report:
+    project = settings.Settings() if no_settings else check(price_per_hour, grid_intensity)
     price, grid, currency = project.price_per_hour, project.grid_intensity, project.currency
     if own := report.usage:
         if "price" not in own.estimated and own.price_per_hour is not None:

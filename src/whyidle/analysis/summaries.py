@@ -9,7 +9,7 @@ from functools import partial
 from whyidle.analysis import cluster
 from whyidle.ledger import device, host_trace
 from whyidle.model.errors import InputError
-from whyidle.model.ledger import Ledger
+from whyidle.model.ledger import Course, Ledger
 from whyidle.model.timeline import Role, Timeline
 from whyidle.readers import pool, streams
 from whyidle.readers.trace_file import TraceFile
@@ -41,6 +41,8 @@ def summaries(traces: list[TraceFile], progress: streams.Progress | None, schedu
         for process, (_, drafts) in enumerate(summary.processes if brief else ()):
             for position, draft in enumerate(drafts):
                 draft.particulars = partial(_particulars, trace, process, position)
+        for position, ledger in enumerate(summary.hosts if brief else ()):
+            ledger.course = partial(_host_course, trace, position)
         if progress:
             progress(trace.size_bytes)
         yield summary
@@ -75,6 +77,13 @@ def _particulars(trace: TraceFile, process: int, position: int) -> device.Partic
         raise InputError(summary.failure or f"{trace.name} changed while it was read. Try again.") from None
     assert isinstance(found, device.Particulars)
     return found
+
+
+def _host_course(trace: TraceFile, position: int) -> Course:
+    summary = summarize(trace, brief=False)
+    if position >= len(summary.hosts) or (course := summary.hosts[position].course) is None:
+        raise InputError(summary.failure or f"{trace.name} changed while it was read. Try again.")
+    return course()
 
 
 def _why_no_device(timeline: Timeline) -> list[str]:

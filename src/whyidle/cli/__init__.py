@@ -8,10 +8,23 @@ import sys
 from typing import NoReturn
 
 import whyidle
-from whyidle.cli import analyze, compare, demo, doctor, explain, placement, run, top, tune
+from whyidle.cli import (
+    analyze,
+    compare,
+    completion,
+    defaults,
+    demo,
+    doctor,
+    examples,
+    explain,
+    placement,
+    run,
+    top,
+    tune,
+)
 from whyidle.model.errors import InputError
 
-_COMMANDS = (run, tune, analyze, compare, top, doctor, placement, explain, demo)
+_COMMANDS = (run, tune, analyze, compare, top, doctor, placement, explain, demo, completion)
 _EXAMPLES = """examples:
   whyidle run train.py --epochs 1      run a job unchanged, then diagnose it
   whyidle run --seconds 30 train.py    the same, without waiting for its end
@@ -41,12 +54,19 @@ def main(arguments: list[str] | None = None) -> int:
     for command in _COMMANDS:
         name, summary = command.__name__.rpartition(".")[2], (command.__doc__ or "").strip()
         own = commands.add_parser(
-            name, help=summary[:1].lower() + summary[1:-1], description=summary, allow_abbrev=False
+            name,
+            help=summary[:1].lower() + summary[1:-1],
+            description=summary,
+            epilog=examples.epilog(name),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
         )
         command.configure(own)
-        own.set_defaults(execute=command.execute)
+        defaults.configure(own, name)
+        own.set_defaults(execute=command.execute, parsers=commands.choices)
     try:
         options = parser.parse_args(arguments)
+        defaults.apply(options)
         return int(options.execute(options))
     except InputError as error:
         from whyidle.cli.output import complain

@@ -26,6 +26,10 @@ def execute(options: argparse.Namespace) -> int:
     found = analysis.find(options.paths)
     inputs = found.inputs
     flags.check_outputs(options, inputs=[*dict(inputs.traces), *inputs.logs, *inputs.telemetry])
+    if options.perfetto:
+        from whyidle.analysis import perfetto
+
+        perfetto.check(found)
     with output.reading(found.size_bytes) as progress:
         report = output.priced(analysis.analyze_inputs(found, progress, options.scheduler), options)
     deliver(report, options, sys.stdout)

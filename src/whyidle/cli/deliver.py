@@ -35,6 +35,8 @@ def deliver(
 
             assert isinstance(document, Report)
             output.write(name, perfetto.chunks(document, packed=name.endswith(".gz")))
+            if selection := perfetto.selection(document):
+                output.complain(selection)
         else:
             text = importlib.import_module(f"whyidle.report.{form}").render(document)
             output.write(name, text.encode(errors="replace"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 from pathlib import Path
 
@@ -26,8 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     from whyidle.cli import output
-    from whyidle.doctor import display, facts, gather, judge
+    from whyidle.doctor import display, facts, gather, judge, result
     from whyidle.launch import command
+    from whyidle.report import stored
 
     if options.facts and (options.python or options.framework):
         raise InputError("--facts judges a saved file, so --python and --framework do not apply. Leave one out.")
@@ -44,15 +44,14 @@ def execute(options: argparse.Namespace) -> int:
         with output.waiting("Starting each framework"):
             seen = gather.gather(python, options.framework or (), options.timeout or gather.TIMEOUT_S)
     problems = judge.judge(seen)
-    ok = not any(problem.severity == "error" for problem in problems)
+    checkup = result.of(problems)
     if flags.STANDARD_OUTPUT not in (options.json, options.save_facts):
         output.show(display.render(seen, problems, output.width_of(sys.stdout), options.details), sys.stdout)
     if options.save_facts:
         output.write(options.save_facts, facts.encode(seen))
     if options.json:
-        listed = [{key: getattr(each, key) for key in ("check", "severity", "message", "fix")} for each in problems]
-        output.write(options.json, json.dumps({"format": 1, "ok": ok, "problems": listed}, indent=1).encode() + b"\n")
-    return 0 if ok else 1
+        output.write(options.json, stored.encode(checkup))
+    return 0 if checkup.ok else 1
 
 
 def _interpreter(path: str) -> str:

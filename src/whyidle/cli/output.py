@@ -49,7 +49,8 @@ def priced(report: Report, options: argparse.Namespace) -> Report:
     """With cost, energy and carbon at the rates of the flags, or else of `[tool.whyidle]`."""
     from whyidle.analysis import rates
 
-    return rates.priced(report, getattr(options, "price_per_hour", None), getattr(options, "grid_intensity", None))
+    given = getattr(options, "price_per_hour", None), getattr(options, "grid_intensity", None)
+    return rates.priced(report, *given, no_settings=getattr(options, "no_settings", False))
 
 
 def short_path(path: Path) -> str:

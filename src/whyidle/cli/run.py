@@ -32,12 +32,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from whyidle import settings
     from whyidle.launch import command, folder, job, signals
 
     line = command.resolve(flags.command_words(options))
     flags.check_outputs(options, runs_job=True, made_later=options.out)
-    settings.load()  # a mistake there should not cost a run
+    if options.perfetto and options.no_window:
+        raise InputError("--perfetto needs the profiler's trace, and --no-window keeps that off. Leave one out.")
     home, manifest = folder.create(options.out, Path(line[0]).name, not options.no_window)
     outcome = job.run(line, home, job.Options(not options.no_window, options.steps, options.seconds))
     try:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from whyidle.cli import flags
 from whyidle.model.errors import InputError
+from whyidle.settings import PERMISSIONS
 
 if TYPE_CHECKING:
     from whyidle.tune.outcome import Outcome
 
-PERMISSIONS = ("batch-size", "precision", "compile", "checkpoint-rate", "randomness")
 _BUDGET_S = 180.0
 
 
@@ -34,12 +34,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--allow",
         type=_permissions,
         action="extend",
-        default=[],
         metavar="LIST",
         help=f"permit changes that alter results: {', '.join(PERMISSIONS)}",
     )
     parser.add_argument(
-        "--budget", type=flags.positive(float), default=_BUDGET_S, metavar="SECONDS", help=f"default {_BUDGET_S:.0f}"
+        "--budget", type=flags.positive(float), metavar="SECONDS", help=f"for all trials (default {_BUDGET_S:.0f})"
     )
     flags.add_report_flags(parser, priced=False)
     flags.add_command(parser)
@@ -58,8 +57,9 @@ def execute(options: argparse.Namespace) -> int:
     from whyidle.report import tuning
     from whyidle.tune import outcome, patch
 
-    with output.trials(options.budget) as show:
-        found = outcome.tune(line, frozenset(options.allow), options.budget, lambda row: show(tuning.trial_line(row)))
+    allowed, budget_s = frozenset(options.allow or ()), options.budget or _BUDGET_S
+    with output.trials(budget_s) as show:
+        found = outcome.tune(line, allowed, budget_s, lambda row: show(tuning.trial_line(row)))
     saved = _save_patch(found, options.patch)
     try:
         if options.apply and found.files:

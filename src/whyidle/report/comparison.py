@@ -72,11 +72,17 @@ def gate_sentence(gate: Gate) -> str:
     )
 
 
-def render(comparison: Comparison, width: int = WIDTH, details: bool = False) -> list[Text]:
+def step_moves(comparison: Comparison, details: bool = False) -> list[Move]:
+    """The whole step, then the causes that are worth a row."""
     step = Move("step", comparison.before.step_us, comparison.after.step_us)
     least_us = 0 if details else 0.005 * max(comparison.before.step_us, comparison.after.step_us)
     causes = [each for each in comparison.causes if max(each.before_us or 0, each.after_us or 0) >= least_us]
-    lines = [*wrapped(comparison.verdict, width, style="bold"), Text(), *_table("In a step", [step, *causes], width)]
+    return [step, *causes]
+
+
+def render(comparison: Comparison, width: int = WIDTH, details: bool = False) -> list[Text]:
+    moves = step_moves(comparison, details)
+    lines = [*wrapped(comparison.verdict, width, style="bold"), Text(), *_table("In a step", moves, width)]
     if kernels := comparison.kernels if details else comparison.kernels[:_SHOWN_KERNELS]:
         lines += [Text(), *_table("Kernels that moved", kernels, width)]
     for label, findings, style in (

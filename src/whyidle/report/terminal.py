@@ -31,12 +31,9 @@ def render(report: Report, width: int = WIDTH, details: bool = False) -> list[Te
     full = len(report.findings) if details or not (timed or sampled) else _FULL_FINDINGS
     if sampled and not details and report.telemetry and len(report.telemetry.gpus) > _FEW_GPUS:
         full = 1
-    has_steps = timed and (report.steps is not None or report.run is None)
     sections = [
         wrapped(report.verdict, width, style="bold"),
-        _ledger(report, width) if has_steps else [],
-        (_groups if report.groups else _devices)(report, width, details) if timed else [],
-        *(fleet.render(report, width, details) if sampled else []),
+        *overview(report, width, details),
         *(_finding(finding, f"{n}. ", width, report.usage) for n, finding in enumerate(report.findings[:full], 1)),
         _rest(report, full, width),
         *((_finding(note, "Note: ", width) for note in report.notes) if details else [_notes(report, width)]),
@@ -45,6 +42,17 @@ def render(report: Report, width: int = WIDTH, details: bool = False) -> list[Te
         _context(report, width, details),
     ]
     return list(chain.from_iterable([Text(), *section] for section in sections if section))[1:]
+
+
+def overview(report: Report, width: int, details: bool) -> list[list[Text]]:
+    """The sections between the verdict and the findings."""
+    timed = _is_timed(report)
+    has_steps = timed and (report.steps is not None or report.run is None)
+    return [
+        _ledger(report, width) if has_steps else [],
+        (_groups if report.groups else _devices)(report, width, details) if timed else [],
+        *(fleet.render(report, width, details) if report.basis == "telemetry" else []),
+    ]
 
 
 def _is_timed(report: Report) -> bool:
@@ -134,7 +142,7 @@ def _groups(report: Report, width: int, details: bool) -> list[Text]:
     return [Text(clipped(row, width)) for row in rows] + more
 
 
-def _factor(speedup: Speedup) -> str:
+def factor(speedup: Speedup) -> str:
     low, high = (
         f"{x:.0f}" if x >= 9.95 else f"{x:.1f}" if speedup.high >= 1.3 else f"{x:.2f}"
         for x in (speedup.low, speedup.high)
@@ -142,24 +150,26 @@ def _factor(speedup: Speedup) -> str:
     return f"{low}×" if low == high else f"{low}–{high}×"
 
 
-def _worth(finding: Finding) -> str:
+def worth(finding: Finding) -> str:
     if finding.speedup:
-        return f"{_factor(finding.speedup)} faster if fixed"
+        return f"{factor(finding.speedup)} faster if fixed"
     return f"{units.percent(finding.share)} of the time" if finding.share else ""
+
+
+def remedy(finding: Finding, usage: Usage | None, is_note: bool) -> str:
+    unknown = finding.speedup is None and finding.cause != "startup" and bool(finding.share) and not is_note
+    doubt = " The gain has to be measured." * (unknown and finding.rule not in _COUNTED_LOSSES)
+    return f"{finding.fix}{doubt} {costs.saving(finding, usage)}"
 
 
 def _finding(finding: Finding, label: str, width: int, usage: Usage | None = None) -> list[Text]:
     indent = "   "
     title = Text(clipped(label + (finding.title or finding.rule), width), "bold")
-    lines = spread(title, Text(_worth(finding), "bold green"), width)
+    lines = spread(title, Text(worth(finding), "bold green"), width)
     for location in filter(None, (finding.location, *finding.related)):
         lines.append(Text.assemble(indent, place(location, width - len(indent))))
     lines += wrapped(finding.evidence, width, indent)
-    unknown = (
-        finding.speedup is None and finding.cause != "startup" and bool(finding.share) and not label.startswith("Note")
-    )
-    doubt = " The gain has to be measured." * (unknown and finding.rule not in _COUNTED_LOSSES)
-    fix = wrapped(f"Fix: {finding.fix}{doubt} {costs.saving(finding, usage)}", width, indent)
+    fix = wrapped(f"Fix: {remedy(finding, usage, is_note=label.startswith('Note'))}", width, indent)
     fix[0].stylize("bold", len(indent), len(indent) + 4)
     return lines + fix
 
@@ -171,9 +181,9 @@ def _brief(finding: Finding, label: str, worth: str, width: int) -> list[Text]:
 
 def _rest(report: Report, shown: int, width: int) -> list[Text]:
     numbered = list(enumerate(report.findings, 1))[shown:]
-    lines = [line for n, finding in numbered for line in _brief(finding, f"{n}. ", _worth(finding), width)]
+    lines = [line for n, finding in numbered for line in _brief(finding, f"{n}. ", worth(finding), width)]
     if report.speedup and sum(finding.speedup is not None for finding in report.findings) > 1:
-        lines += spread(Text("All together"), Text(f"{_factor(report.speedup)} faster", "bold green"), width)
+        lines += spread(Text("All together"), Text(f"{factor(report.speedup)} faster", "bold green"), width)
     return lines
 
 
@@ -182,7 +192,7 @@ def _notes(report: Report, width: int) -> list[Text]:
     return [line for note, share in shares[:_SHOWN_NOTES] for line in _brief(note, "Note: ", share, width)]
 
 
-def _context(report: Report, width: int, details: bool) -> list[Text]:
+def remarks(report: Report, details: bool) -> list[str]:
     facts = [busy.summary(report)] if not details else []
     if report.basis == "telemetry":
         facts += fleet.remarks(report)
@@ -198,7 +208,11 @@ def _context(report: Report, width: int, details: bool) -> list[Text]:
         if report.run and report.run.input_batches_per_s:
             facts.append(f"The input pipeline alone supplies {units.figure(report.run.input_batches_per_s)} batches/s.")
         facts += [f"Not checked, for want of {need}: {', '.join(rules)}." for need, rules in report.not_checked.items()]
-    lines = [line for fact in facts if fact for line in wrapped(fact, width, style="dim")]
+    return list(filter(None, facts))
+
+
+def _context(report: Report, width: int, details: bool) -> list[Text]:
+    lines = [line for fact in remarks(report, details) for line in wrapped(fact, width, style="dim")]
     shown = report.warnings if details else report.warnings[:_SHOWN_WARNINGS]
     for warning in [
         *shown,

@@ -83,12 +83,9 @@ def render(tuning: Tuning, width: int = WIDTH, details: bool = False) -> list[Te
         lines += [Text(), *map(_diff_line, tuning.patch.splitlines())]
     closing = wrapped(tuning.proof.summary, width)
     for each in tuning.rejected if details else tuning.rejected[:_SHOWN_REJECTED]:
-        gain = f" ({units.figure(round(each.speedup, 1))}× in one trial)" if each.speedup else ""
-        what = f"{each.summary}{gain}. " if each.summary else ""
-        closing += wrapped(f"Left out: {what}{each.reason}", width, "  ", "")
+        closing += wrapped(f"Left out: {rejection(each)}", width, "  ", "")
     for finding in tuning.remaining:
-        share = f" ({units.percent(finding.share)} of the time)" if finding.share else ""
-        closing += wrapped(f"Still there: {finding.title}{share}. {finding.fix}", width, "  ", "")
+        closing += wrapped(f"Still there: {remainder(finding)}", width, "  ", "")
     for warning in tuning.warnings:
         closing += wrapped(f"Warning: {warning}", width, "  ", "", "yellow")
     if details:
@@ -96,9 +93,22 @@ def render(tuning: Tuning, width: int = WIDTH, details: bool = False) -> list[Te
     return lines + [Text()] * bool(closing) + closing
 
 
+def rejection(rejected: Rejected) -> str:
+    gain = f" ({units.figure(round(rejected.speedup, 1))}× in one trial)" if rejected.speedup else ""
+    return f"{rejected.summary}{gain}. " * bool(rejected.summary) + rejected.reason
+
+
+def remainder(finding: Finding) -> str:
+    share = f" ({units.percent(finding.share)} of the time)" if finding.share else ""
+    return f"{finding.title}{share}. {finding.fix}"
+
+
+def trial_rate(trial: TrialRow) -> str:
+    return f"{units.figure(trial.steps_per_s)} steps/s" if trial.steps_per_s else trial.outcome
+
+
 def trial_line(trial: TrialRow) -> str:
-    rate = f"{units.figure(trial.steps_per_s)} steps/s" if trial.steps_per_s else trial.outcome
-    return f"{trial.purpose:<13}{rate:>14}  {trial.label}"
+    return f"{trial.purpose:<13}{trial_rate(trial):>14}  {trial.label}"
 
 
 def _diff_line(line: str) -> Text:

@@ -1,0 +1,74 @@
+"""A ledger as two tracks: its steps, and the cause that each moment was booked to."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from whyidle.analysis.perfetto.canvas import Place, naming, quoted, track
+from whyidle.model.causes import Cause
+from whyidle.model.intervals import NEVER, Intervals
+from whyidle.model.ledger import Course
+from whyidle.report.document import Device
+
+CATEGORY = "whyidle"
+_BATCH = 10_000
+
+
+class Booked(NamedTuple):
+    title: str
+    course: Course
+
+
+def as_reported(course: Course, device: Device) -> Course:
+    """A live run moves a share of `launch` to `whyidle`, as the profiler's own cost. Each gap gives up its part."""
+    launch = course.times.get(Cause.LAUNCH, NEVER)
+    moved_ns = launch.total - round((device.ledger_us.get(Cause.LAUNCH.value) or 0) * 1000)
+    if moved_ns <= 0:
+        return course
+    own_ns = np.diff(np.rint(np.cumsum(launch.lengths) * (moved_ns / launch.total)).astype(np.int64), prepend=0)
+    own = Intervals.of(launch.end - np.minimum(own_ns, launch.lengths), launch.end)
+    changed = {Cause.LAUNCH: launch - own, Cause.WHYIDLE: course.times.get(Cause.WHYIDLE, NEVER) | own}
+    return course._replace(times=course.times | changed)
+
+
+def events(ledgers: list[Booked], place: Place) -> Iterator[list[bytes]]:
+    for title, course in ledgers:
+        pid = next(place.pids)
+        steps_tid, causes_tid = next(place.pids), next(place.pids)  # a viewer may key threads by their id alone
+        yield [
+            naming(f"whyidle: {title}", pid),
+            b'{"ph":"M","name":"process_sort_index","pid":%d,"tid":0,"args":{"sort_index":-1}}' % pid,
+            naming("steps", pid, steps_tid),
+            naming("causes", pid, causes_tid),
+        ]
+        yield _steps(course, place, track(CATEGORY, pid, steps_tid))
+        yield from _causes(course, place, track(CATEGORY, pid, causes_tid))
+
+
+def _steps(course: Course, place: Place, where: bytes) -> list[bytes]:
+    if (edges := course.step_edges_ns) is None:
+        return []
+    spent = {
+        f"{cause.value}_us": (time.within(edges[:-1], edges[1:]) / 1000).tolist()
+        for cause, time in course.times.items()
+    }
+    ledgers = (json.dumps({key: us for key, us in zip(spent, row) if us}).encode() for row in zip(*spent.values()))
+    return [
+        place.slice(where, b'"step %d"' % number, start, end, ledger)
+        for number, ((start, end), ledger) in enumerate(zip(pairwise(edges.tolist()), ledgers), 1)
+    ]
+
+
+def _causes(course: Course, place: Place, where: bytes) -> Iterator[list[bytes]]:
+    names, times = [quoted(cause.value) for cause in course.times], list(course.times.values())
+    starts, ends = np.concatenate([time.start for time in times]), np.concatenate([time.end for time in times])
+    causes = np.repeat(np.arange(len(times)), [len(time) for time in times])
+    order = np.argsort(starts, kind="stable")
+    for first in range(0, len(order), _BATCH):
+        rows = zip(*(column[order[first : first + _BATCH]].tolist() for column in (causes, starts, ends)))
+        yield [place.slice(where, names[cause], start, end) for cause, start, end in rows]
