@@ -55,14 +55,14 @@ def _sample(
         latest = np.maximum(np.searchsorted(waits.start, moments, "right") - 1, 0)
         moments = (waits.start + waits.lengths // 2)[latest]
     reach = np.maximum.accumulate(spans.end_ns)
+    naming = spans.having(Role.OP, *roles) if cause is Cause.SYNC else spans.having(*roles)
+    firsts, lasts = np.searchsorted(reach, moments).tolist(), np.searchsorted(spans.start_ns, moments, "right").tolist()
     seen: Counter[tuple[str, Location | None]] = Counter()
-    for moment in moments:
-        first, last = np.searchsorted(reach, moment), np.searchsorted(spans.start_ns, moment, "right")
-        stack = spans.where(first + np.flatnonzero(spans.end_ns[first:last] >= moment))  # outermost first
-        locations = [location for detail in stack.detail if (location := timeline.details[detail].location)]
-        if cause is Cause.SYNC:  # aten::item says more than the cudaStreamSynchronize inside it
-            names = stack.name[stack.having(Role.OP, *roles)][:1]
-        else:
-            names = stack.name[stack.having(*roles)][-1:]
-        seen[timeline.names[names[0]] if len(names) else "", locations[-1] if locations else None] += 1
+    for moment, first, last in zip(moments.tolist(), firsts, lasts):
+        stack = ((spans.end_ns[first:last] >= moment).nonzero()[0] + first).tolist()  # outermost first
+        locations = [location for row in stack if (location := timeline.details[spans.detail[row]].location)]
+        named = [row for row in stack if naming[row]]
+        # aten::item says more than the cudaStreamSynchronize inside it.
+        name = timeline.names[spans.name[named[0 if cause is Cause.SYNC else -1]]] if named else ""
+        seen[name, locations[-1] if locations else None] += 1
     return [Blame(cause, time.total * hits // _MOMENTS, what, where, tag) for (what, where), hits in seen.items()]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from whyidle.model.intervals import Ints
 from whyidle.readers import wire
 
-_BATCH = 100_000
+_BATCH_BYTES = 2**20
 _MOST_FIELDS = 1000  # of one message; an event has a few dozen
 _FIXED_BYTES = np.array([0, 8, 0, -1, -1, 4, -1, -1])  # by wire type; -1 where there is no such type
 _LENGTH = 2
@@ -37,24 +36,25 @@ class Fields(NamedTuple):
 
 def repeated(data: wire.Buffer, position: int, end: int, number: int) -> Iterator[tuple[Ints, Ints]]:
     """The starts and ends of a message's repeated field, in batches. Each length leads to the next, so this loops."""
-    tag, size, edges = number << 3 | _LENGTH, len(data), array("q")
-    end = min(end, size)
-    while position < end - 2:
-        if data[position] == tag and (length := data[position + 1]) < 128:
-            start = position + 2
-        elif data[position] == tag:
-            length, start = wire.varint(data, position + 1)
-        else:
-            position = wire.skipped(data, position)
-            continue
-        position = start + length
-        if position <= size:
-            edges.extend((start, position))
-        if len(edges) == 2 * _BATCH:
-            yield np.array(edges[::2]), np.array(edges[1::2])
-            del edges[:]
-    if edges:
-        yield np.array(edges[::2]), np.array(edges[1::2])
+    tag, size, view = number << 3 | _LENGTH, len(data), np.frombuffer(data, np.uint8)
+    last = min(end, size) - 2
+    while position < last:
+        found: list[int] = []
+        note, pause = found.append, min(position + _BATCH_BYTES, last)
+        while position < pause:
+            if data[position] != tag:
+                position = wire.skipped(data, position)
+                continue
+            note(position)
+            if (length := data[position + 1]) < 128:
+                position += length + 2
+            elif (high := data[position + 2]) < 128:
+                position += length - 125 + (high << 7)
+            else:
+                position = sum(wire.varint(data, position + 1))
+        lengths, starts = _varints(view, np.array(found[: len(found) - (position > size)], np.int64) + 1)
+        if len(starts):
+            yield starts, starts + lengths
 
 
 def fields(data: NDArray[np.uint8], start: Ints, end: Ints) -> Fields:
