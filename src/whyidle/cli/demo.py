@@ -26,14 +26,14 @@ def execute(options: argparse.Namespace) -> int:
 
     flags.check_outputs(options, runs_job=True)
     wanted = [options.framework] if options.framework else list(_JOBS)
-    framework = next((name for name in wanted if importlib.util.find_spec(name)), None)
-    if framework is None:
-        raise InputError(
-            f"The demo trains a real model, so it needs {' or '.join(wanted)}. Run: pip install {wanted[-1]}"
-        )
+    framework = next((name for name in wanted if importlib.util.find_spec(name)), "numpy")
+    if options.framework and framework != options.framework:
+        raise InputError(f"{options.framework} is not installed. Run: pip install {options.framework}")
     with tempfile.TemporaryDirectory(prefix="whyidle-demo-") as scratch:
         script = Path(scratch, "train.py")  # a copy, since code inside whyidle is never blamed
-        script.write_bytes(Path(whyidle.__file__).with_name("demos").joinpath(_JOBS[framework]).read_bytes())
+        script.write_bytes(
+            Path(whyidle.__file__).with_name("demos").joinpath(_JOBS.get(framework, "numpy_job.py")).read_bytes()
+        )
         complain(f"training a small {framework} model with a slow input pipeline, for a few seconds...")
         home, manifest = folder.create(Path(scratch, "run"), "demo", window=True)
         manifest.exit_code, _ = job.run([sys.executable, str(script)], home, job.Options())
@@ -41,4 +41,9 @@ def execute(options: argparse.Namespace) -> int:
             raise InputError(f"The demo's job failed, as shown above. Check that `import {framework}` works.")
         folder.write_manifest(home, manifest)
         run.report(home, options, sys.stdout, name_folder=False)
+    if framework == "numpy":
+        complain(
+            "no framework is installed, so that was NumPy on the CPU. To see the real thing, run one of "
+            f"{', '.join(f'`pip install {name}`' for name in _JOBS)}, and then `whyidle demo` again."
+        )
     return 0

@@ -15,6 +15,7 @@ _INSIDE_MODEL = re.compile(r"torch\.(nn\.|optim\.|autograd)|keras\.src\.layers|f
 _MODEL_STATES = ("model", "backward", "compile", "first_run")
 _MODEL_NAME = re.compile(r"model|net$|forward|step|update|train|loss|criterion", re.IGNORECASE)
 _LOADING_NAME = re.compile(r"batch|load|data|fetch|read|sample|augment|collate|preprocess|^__(getitem|next)__$", re.I)
+_ARRAY_MODELS = ("numpy", "scipy", "sklearn", "cupy")
 _SAVING_NAME = re.compile(r"checkpoint|ckpt|save_?(model|state|weights|params)|snapshot", re.IGNORECASE)
 
 
@@ -25,6 +26,13 @@ def user_frames(stack: Stack) -> list[Frame]:
 def _under_loader(stack: Stack) -> bool:
     libraries = (calls.known(frame) for frame in stack if isinstance(frame, str))
     return any(call is not None and call.cause is Cause.INPUT for call in libraries)
+
+
+def _without_framework(frames: list[Frame], call: Call) -> Cause:
+    """In a loop that only `whyidle.step()` marks, array arithmetic is the model, and only names tell of loading."""
+    if any(_LOADING_NAME.search(frame.function) and not _MODEL_NAME.search(frame.function) for frame in frames):
+        return Cause.INPUT
+    return Cause.COMPUTE if call.what.partition(".")[0] in _ARRAY_MODELS and not call.tag else Cause.HOST
 
 
 class Classifier:
@@ -52,6 +60,8 @@ class Classifier:
         cause = call.cause
         if _under_loader(stack):
             cause = Cause.INPUT
+        elif self._recording.facts.job.framework is None and cause is Cause.HOST and call.tag != "logging":
+            cause = _without_framework(frames, call)
         elif self._runs_model(stack) and not (call.certain and cause is not Cause.COMPUTE):
             cause = Cause.COMPUTE
         elif not call.certain and any((frame.file, frame.function) in self._eager_steps for frame in frames):

@@ -87,7 +87,13 @@ def _steps_s(device: Device) -> float:
 
 
 def _idle_share(device: Device) -> float:
-    return max(1 - sum(device.ledger_us.get(cause) or 0 for cause in _WORK_CAUSES) / 1e6 / _steps_s(device), 0.0)
+    working_us = sum(device.ledger_us.get(cause) or 0 for cause in _WORK_CAUSES) - _waiting_us(device)
+    return max(1 - working_us / 1e6 / _steps_s(device), 0.0)
+
+
+def _waiting_us(device: Device) -> float:
+    """A GPU that waits for a late rank runs a kernel, but gets nothing done."""
+    return device.ledger_us.get("straggler") or 0
 
 
 def _of_job(report: Report, devices: list[Device]) -> Spending:
@@ -99,7 +105,10 @@ def _of_job(report: Report, devices: list[Device]) -> Spending:
         stopped_s = sum(phases_s.get(name, 0) for name in _IDLE_PHASES)
         times_s = [(run_s, stopped_s + (run_s - stopped_s) * _idle_share(each)) for each in devices]
     else:
-        times_s = [(each.window_us / 1e6, max(each.window_us - (each.busy_us or 0), 0) / 1e6) for each in devices]
+        times_s = [
+            (each.window_us / 1e6, max(each.window_us - (each.busy_us or 0) + _waiting_us(each), 0) / 1e6)
+            for each in devices
+        ]
     whole = [_rated(device.name, *seconds, mean_w) for device, seconds in zip(devices, times_s)]
     day = [_day_of_steps(device, account) for device, account in zip(devices, whole)]
     steps_s = phases_s.get("training") or fmean(map(_steps_s, devices))

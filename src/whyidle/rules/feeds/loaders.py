@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from whyidle.model import units
 from whyidle.model.causes import Cause
-from whyidle.model.recording import PyDataset
+from whyidle.model.recording import Feed, PyDataset
 from whyidle.rules.feeds.supply import Advice, Supply
 
 _MADE_CHEAPER = 0.03  # of loading, what is left when its repeated work is done once
 _THREAD_HANDOVER_NS = 200_000
+
+
+def settings_of(feed: Feed) -> tuple[str, str]:
+    """The call that takes this loader's settings, and the prefix of their names there."""
+    return ("TrainingArguments", "dataloader_") if feed.maker == "transformers" else ("DataLoader", "")
 
 
 def for_data_loader(supply: Supply) -> Advice:
@@ -28,11 +33,12 @@ def for_data_loader(supply: Supply) -> Advice:
     )
     evidence += ", mostly waiting, not computing." if supply.mostly_waits else "."
     workers = supply.workers_for(load_ns, now)
+    owner, prefix = settings_of(feed)
     if workers <= now or supply.short_of_cores(load_ns):
         left_ns = supply.wait_ns * _MADE_CHEAPER
-        fix = _cheaper(supply, load_ns, "" if workers <= now else f"num_workers={workers}")
+        fix = _cheaper(supply, load_ns, "" if workers <= now else f"{prefix}num_workers={workers}")
         return Advice("The DataLoader", evidence, fix, location, bool(now), left_ns=left_ns)
-    fix = f"Load in {'more ' if now else ''}worker processes: DataLoader(..., num_workers={workers})."
+    fix = f"Load in {'more ' if now else ''}worker processes: {owner}(..., {prefix}num_workers={workers})."
     if feed.iterable:
         fix += " An IterableDataset must split its data by get_worker_info(), or each worker repeats it."
     floor_ns = supply.floor_ns(load_ns, workers)
@@ -58,11 +64,11 @@ def for_plain_code(supply: Supply) -> Advice:
         fix = "Prepare the next batch while this one trains, in worker processes or a prefetching thread."
         return Advice("Loading data", "", fix, left_ns=supply.handover_ns)
     workers = supply.workers_for(supply.wait_ns)
-    loader = subject.pick(
-        torch=f"a Dataset behind DataLoader(num_workers={workers})",
-        tensorflow=f"tf.data with map(num_parallel_calls={workers}) and prefetch",
-        jax=f"a pool of {workers} threads that runs ahead of the loop",
-    )
+    threads = f"a pool of {workers} threads that runs ahead of the loop"
+    loader = {
+        "torch": f"a Dataset behind DataLoader(num_workers={workers})",
+        "tensorflow": f"tf.data with map(num_parallel_calls={workers}) and prefetch",
+    }.get(subject.ledger.framework or "", threads)
     evidence = "Batches are made on the training thread, between steps."
     if supply.mostly_waits:
         fix = f"Fetch batches ahead of time and several at once, with {loader}."
