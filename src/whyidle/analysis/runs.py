@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from whyidle import probe
-from whyidle.analysis import job_gpus, unused_machine
+from whyidle.analysis import job_gpus, ranks, unused_machine
 from whyidle.analysis.assemble import assemble
 from whyidle.ledger.run import Process, ledgers_of
 from whyidle.model.causes import Cause
 from whyidle.model.errors import InputError
 from whyidle.model.recording import Recording, Run
+from whyidle.probe import journal
 from whyidle.report import Report, build
 from whyidle.report.document import RunSummary
 from whyidle.rules.base import Subject
@@ -25,55 +27,43 @@ def report_on(runs: list[Run], warnings: list[str]) -> Report:
     recordings = [recording for run in runs for recording in run.recordings]
     if not recordings:
         raise InputError(_why_nothing(runs[0]))
-    training = [recording for recording in recordings if len(recording.rows) > 1]
-    if len(runs) > 1 and len({recording.facts.job.rank for recording in training}) < len(training):
-        raise InputError(
-            f"These are {len(runs)} separate runs, not the hosts of one job. Name one, such as {runs[-1].folder}"
-        )
     warnings = [*warnings, *(warning for run in runs for warning in run.warnings)]
-    chosen = main_job(training, warnings) or [
-        max(recordings, key=lambda each: each.now_ns - each.facts.clock.started_ns)
-    ]
+    if any(Path(run.folder, journal.LEFT_OUT_FILE).exists() for run in runs):
+        warnings.append(f"Only the first {journal.MOST_FILES} processes were recorded. Run one job at a time.")
+    chosen = ranks.of(runs, warnings) or [max(recordings, key=lambda each: each.now_ns - each.facts.clock.started_ns)]
     processes = ledgers_of(chosen)
     for process in processes:
-        warnings += _caveats(process)
+        warnings += [caveat for caveat in _caveats(process) if caveat not in warnings]
 
-    manifest, samples = runs[0].manifest, runs[0].gpu_samples
-    cut_short = manifest.stopped_early or manifest.exit_code != 0
+    homes = {recording: run for run in runs for recording in run.recordings}
+    first = homes[processes[0].recording]
+    cut_short = any(run.manifest.stopped_early or run.manifest.exit_code != 0 for run in runs)
     on_gpu = any(process.devices for process in processes)
-    why_no_gpu = None if on_gpu else unused_machine.reason(Path(runs[0].folder))
+    why_no_gpu = None if on_gpu else unused_machine.reason(Path(first.folder))
     subjects = [
         Subject(
-            ledger, process.host, process.recording, gpu_samples=samples, cut_short=cut_short, why_no_gpu=why_no_gpu
+            ledger,
+            process.host,
+            process.recording,
+            gpu_samples=homes[process.recording].gpu_samples,
+            cut_short=cut_short,
+            why_no_gpu=why_no_gpu,
         )
         for process in processes
         for ledger in (process.devices if on_gpu else [process.host])
     ]
     report = assemble(subjects, warnings)
-    report.run = _summary(runs[0], processes[0])
+    report.run = _summary(first, processes[0])
+    report.run.exit_code = next((run.manifest.exit_code for run in (first, *runs) if run.manifest.exit_code != 0), 0)
     report.run.placement = chosen[0].facts.placement is not None
     job_gpus.add_counters(report, runs, processes)
+    # By rank, for whoever wants a window again. Its events are not worth their memory meanwhile.
+    vars(report)["_windows"] = {
+        each.facts.job.rank or 0: (each.timeline.source, replace(each, timeline=None))
+        for each in chosen
+        if each.timeline
+    }
     return report
-
-
-def main_job(training: list[Recording], warnings: list[str]) -> list[Recording]:
-    """A script may train several times. Processes that ran one after another are not ranks."""
-    if not training:
-        return []
-    longest = max(training, key=lambda each: int(each.rows[-1, 2] - each.rows[0, 2]))
-    together = [
-        each
-        for each in training
-        if each.host != longest.host
-        or (each.rows[0, 2] <= longest.rows[-1, 2] and each.rows[-1, 2] >= longest.rows[0, 2])
-    ]
-    if len(together) < len(training):
-        warnings.append(f"{len(training)} processes trained, one after another. This is the one that trained longest.")
-    for rank, recording in enumerate(together):
-        if recording.facts.job.rank is None:
-            named = recording.facts.machine.variables.get("RANK", "")
-            recording.facts.job.rank = int(named) if named.isdecimal() else rank
-    return sorted(together, key=lambda each: each.facts.job.rank or 0)
 
 
 def _why_nothing(run: Run) -> str:

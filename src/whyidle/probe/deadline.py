@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 
+from . import private
 from .patches import Stop
 
 STOP_FILE = "stop"
@@ -32,17 +33,30 @@ class Deadline:
 
     def _agree(self, proposal: int) -> int:
         """A rank that left alone would crash the others in their next collective, so the first proposal holds."""
-        path = os.path.join(self._folder, _LAST_STEP_FILE)
-        with contextlib.suppress(FileExistsError):
-            os.symlink(str(proposal), path)  # made with its content in one step
-        return int(os.readlink(path))
+        if step := _slurm_step():  # each task has a run folder of its own, so they meet beside them
+            with contextlib.suppress(OSError):
+                return _first(proposal, os.path.join(os.path.dirname(self._folder), f".{_LAST_STEP_FILE}-{step}"))
+        return _first(proposal, os.path.join(self._folder, _LAST_STEP_FILE))
 
     def stop(self) -> None:
         # The launcher first ends any shell script around us, which would go on to its next command.
         with contextlib.suppress(OSError):
-            with open(os.path.join(self._folder, STOP_FILE), "a") as file:
+            with open(os.path.join(self._folder, STOP_FILE), "a", opener=private) as file:
                 file.write(f"{os.getpid()}\n")
             give_up = time.monotonic() + _ACKNOWLEDGE_S
             while time.monotonic() < give_up and not os.path.exists(os.path.join(self._folder, ACKNOWLEDGED_FILE)):
                 time.sleep(0.01)
         raise Stop(0)
+
+
+def _first(proposal: int, path: str) -> int:
+    with contextlib.suppress(FileExistsError):
+        os.symlink(str(proposal), path)  # made with its content in one step
+    return int(os.readlink(path))
+
+
+def _slurm_step() -> str | None:
+    """Names this `srun`, if it has several tasks."""
+    if os.environ.get("SLURM_STEP_NUM_TASKS", "1") == "1":
+        return None
+    return ".".join(os.environ.get(f"SLURM_{name}", "0") for name in ("JOB_ID", "RESTART_COUNT", "STEP_ID"))

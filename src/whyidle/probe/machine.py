@@ -17,6 +17,10 @@ _VARIABLES = (
     "RANK",
     "WORLD_SIZE",
     "LOCAL_WORLD_SIZE",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "SLURM_PROCID",
+    "SLURM_JOB_ID",
 )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from whyidle.analysis import runs
+from whyidle.analysis import ranks, runs
 from whyidle.launch import folder, job
 from whyidle.model.errors import InputError
 from whyidle.model.recording import Recording, Site
@@ -128,7 +128,9 @@ def _read(trial: Trial, home: Path, diagnose: bool) -> None:
     recorded = run_folder.read(home, windows=diagnose)
     recorded.manifest.exit_code, recorded.manifest.stopped_early = 0, trial.ended.how == "stopped"
     paths = {each: home / f"{RECORD_PREFIX}{each.pid}.json" for each in recorded.recordings}
-    trial.recordings = runs.main_job([each for each, path in paths.items() if path.exists() and len(each.rows) > 1], [])
+    trial.recordings = ranks.main_job(
+        [each for each, path in paths.items() if path.exists() and len(each.rows) > 1], []
+    )
     if trial.recordings:  # the standard decoder, because a diverged job's digests hold NaN
         trial.record = msgspec.convert(json.loads(paths[trial.recordings[0]].read_bytes()), Record, str_keys=True)
     try:
