@@ -9,6 +9,7 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
+import browser
 import pytest
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpecManager
@@ -68,6 +69,7 @@ class Kernel:
     def top(self, cell):
         """The rule of the largest finding, and its places."""
         assert cell.status == "ok" and len(cell.reports) == 1, cell
+        assert "<iframe" in cell.reports[0]["text/html"]
         findings = self.value("report.to_dict()")["findings"]
         assert findings, cell.reports[0]["text/plain"]
         places = filter(None, (findings[0]["location"], *findings[0]["related"]))
@@ -302,3 +304,27 @@ report.metrics(), report.tables(), report._repr_mimebundle_()
 print(*{{"IPython", "pandas", "torch", "tensorflow", "keras", "jax"}} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+@pytest.mark.skipif(not browser.CHROMIUM, reason="there is no Chromium")
+def test_the_page_works_in_its_frame_and_leaves_the_notebook_alone(tmp_path):
+    report = whyidle.analyze(STORED)
+    notebook = tmp_path / "notebook.html"
+    notebook.write_text(
+        f"<!doctype html><meta charset=utf-8><h1>Notebook</h1>{report._repr_mimebundle_()['text/html']}"
+    )
+    with browser.launched() as chromium:
+        tab, errors = chromium.new_page(), []
+        tab.on("pageerror", lambda error: errors.append(error))
+        tab.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        tab.goto(notebook.as_uri())
+        frame = tab.frames[1]
+        frame.wait_for_selector("canvas", state="attached")
+        frame.click("#theme")
+        frame.locator("nav a").last.click()
+        frame.wait_for_function("() => scrollY > 0")
+        assert frame.url.startswith("about:srcdoc") and frame.inner_text("h1").startswith(report.verdict[:20])
+        assert frame.evaluate("() => { try { return parent.document.title } catch { return 'refused' } }") == "refused"
+        assert (errors, tab.evaluate("typeof uPlot"), tab.is_visible("pre")) == ([], "undefined", False)
+        tab.evaluate("document.querySelector('iframe').remove()")
+        assert tab.is_visible("pre") and report.findings[0].title in tab.inner_text("pre")

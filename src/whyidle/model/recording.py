@@ -57,6 +57,7 @@ class Feed(msgspec.Struct):
     persistent: bool = False
     pinned: bool = False
     iterable: bool = False
+    maker: str | None = None  # the trainer that made it from its own settings
     stages: list[PipelineStage] = []  # from the source to the consumer
     wait_ns: int = 0
     batches: int = 0
@@ -130,6 +131,7 @@ class PyDataset(msgspec.Struct):
     workers: int = 1
     processes: bool = False
     site: Site = None
+    set_in_fit: bool = False  # Keras 2's `Sequence`, whose workers are an argument of `fit`
 
 
 class Keras(msgspec.Struct):

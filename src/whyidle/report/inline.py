@@ -27,8 +27,10 @@ def bundle(report: Report, details: bool = False) -> dict[str, str]:
 def _frame(report: Report) -> str:
     from whyidle.report import html
 
+    # A frame's links are relative to the notebook's address, so the table of contents would load that in it.
+    page = html.render(report).replace("<head>", '<head><base href="about:srcdoc">', 1)
     # Without allow-same-origin, the page can reach neither the notebook's document nor its server.
     return (
         f'{_COVER}<iframe class="whyidle-page" title="whyidle report" sandbox="allow-scripts" '
-        f'style="{_FRAME_STYLE}" srcdoc="{escape(html.render(report))}"></iframe>'
+        f'style="{_FRAME_STYLE}" srcdoc="{escape(page)}"></iframe>'
     )

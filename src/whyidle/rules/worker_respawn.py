@@ -8,6 +8,7 @@ from whyidle.model import units
 from whyidle.model.causes import Cause
 from whyidle.rules import gain
 from whyidle.rules.base import Claim, Rule, Subject
+from whyidle.rules.feeds import loaders
 
 
 def check(subject: Subject) -> Iterator[Claim]:
@@ -22,12 +23,14 @@ def check(subject: Subject) -> Iterator[Claim]:
         return
     ns, feed = max(costs, key=lambda cost: cost[0])
     lost = {Cause.INPUT: lost_ns}
+    owner, prefix = loaders.settings_of(feed)
+    once = "" if feed.maker else ", with the loader made once, outside the epoch loop"
     yield Claim(
         Cause.INPUT,
         "DataLoader workers are restarted for every epoch",
         f"Starting and stopping {units.counted(feed.workers, 'worker')} took {units.duration(ns / feed.passes)} "
         f"in each of {feed.passes} epochs of {units.counted(round(feed.batches / feed.passes), 'batch', 'batches')}.",
-        "Keep them alive: DataLoader(..., persistent_workers=True), with the loader made once, outside the epoch loop.",
+        f"Keep them alive: {owner}(..., {prefix}persistent_workers=True){once}.",
         lost,
         gain.removing(ledger, lost, (0.85, 0.98, 1.0)),
         subject.locate(feed.site),

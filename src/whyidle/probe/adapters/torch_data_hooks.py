@@ -17,15 +17,23 @@ _MOST_WORKER_FILES = 8  # workers that are respawned each epoch would leave one 
 class Hooks:
     def __init__(self, recorder: Recorder, torch: Any) -> None:
         self._recorder, self._data = recorder, torch.utils.data
+        self._trainer_sites: set[frames.Site] = set()
         self._worker_pid = 0
         self._watching_worker = False
         wrap, feeds, data = recorder.patches.wrap, recorder.feeds, self._data
         wrap(data, "DataLoader.__init__", origins.note)
+        recorder.watcher.after("transformers.trainer", self._hook_trainer)
         wrap(data, "DataLoader.__iter__", feeds.before_pass, self._after_pass)
         feeds.time_fetches(data, "dataloader._BaseDataLoaderIter.__next__")
         # Only a worker creates its fetcher with worker info set, and only there is each load of interest.
         self._loads_hooked = False
         wrap(data, "_utils.fetch._BaseDatasetFetcher.__init__", self._on_fetcher)
+
+    def _hook_trainer(self, module: Any) -> None:
+        """Where a subclass makes its own loader, that has another line."""
+        if self._recorder.patches.active:
+            note = self._trainer_sites.add
+            self._recorder.patches.wrap(module, "Trainer.get_train_dataloader", lambda *_: note(frames.user_site()))
 
     def _on_fetcher(self, *_: Any) -> None:
         if self._data.get_worker_info() is not None and not self._loads_hooked:
@@ -40,7 +48,7 @@ class Hooks:
         if error is None:
             site = origins.site(loader, frames.user_site())
             key = site, type(loader.dataset), loader.num_workers
-            feed = self._recorder.feeds.feed(key, lambda: _describe(loader, site))
+            feed = self._recorder.feeds.feed(key, lambda: _describe(loader, site, site in self._trainer_sites))
         self._recorder.feeds.after_pass(token, iterator, feed)
 
     def _before_load(self, *_: Any) -> int | None:
@@ -64,7 +72,7 @@ class Hooks:
         self._recorder.step()
 
 
-def _describe(loader: Any, site: frames.Site) -> dict[str, Any]:
+def _describe(loader: Any, site: frames.Site, by_trainer: bool) -> dict[str, Any]:
     batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
     return {
         "kind": "DataLoader",
@@ -74,4 +82,5 @@ def _describe(loader: Any, site: frames.Site) -> dict[str, Any]:
         "persistent": bool(loader.persistent_workers),
         "pinned": bool(loader.pin_memory),
         "iterable": bool(loader._dataset_kind),
+        "maker": "transformers" if by_trainer else None,
     }

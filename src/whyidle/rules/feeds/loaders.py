@@ -54,7 +54,8 @@ def for_py_dataset(supply: Supply, dataset: PyDataset) -> Advice:
     if workers <= now or supply.short_of_cores(load_ns):
         fix = _cheaper(supply, load_ns, "" if workers <= now else settings)
         return Advice(dataset.name, evidence, fix, None, True, left_ns=supply.wait_ns * _MADE_CHEAPER)
-    fix = f"Make batches in parallel: in {dataset.name}.__init__, call super().__init__({settings})."
+    how = "fit(..., " if dataset.set_in_fit else f"in {dataset.name}.__init__, call super().__init__("
+    fix = f"Make batches in parallel: {how}{settings})."
     return Advice(dataset.name, evidence, fix, None, True, supply.floor_ns(load_ns, workers), _THREAD_HANDOVER_NS)
 
 

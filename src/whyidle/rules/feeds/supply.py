@@ -60,7 +60,10 @@ class Supply:
             return min(wanted / sum(usage.wall_ns for usage in usages), 1.0) if usages else None
         waiting = sum(blame.ns for blame in self.lines if blame.tag in ("sleep", "storage")) / ALL_LOADING
         if feed and feed.timed_ns:  # this is the whole process's, so several threads that each mostly wait add up
+            usage = recording.facts.usage  # queueing for a busy core is a want of CPU, not a wait for storage
+            crowding = 1 + (usage.queued_ns or 0) / usage.running_ns if usage.running_ns else 1.0
             measured = feed.cpu_ns / feed.timed_ns
+            measured = max(measured, min(measured * crowding, 1.0))
             return min(measured, _WAITING_CPU_SHARE * 0.9) if waiting > 0.9 else measured
         if waiting > _WAITING_CPU_SHARE:
             return max(1 - waiting, 0.0)
