@@ -20,7 +20,9 @@ _CONSUMING = ("next", "pop", "popleft", "send", "readline", "get_next", "input")
 _RECORDED = re.compile(r"apply(_gradients)?|minimize|assign\w*|scatter_\w+|update_state|watch|reset_states?|add_loss")
 _GRAPH_PACKAGES = ("tensorflow", "keras", "tf_keras", "jax", "optax", "flax")
 _CONSTRUCTORS = ("__init__", "__post_init__", "build", "setup")
-_MUTATORS = ("append", "extend", "update", "add", "pop", "clear", "insert", "setdefault", "remove")
+_DEEPEST = 6
+# Not `append` or `add`: filling a list in a loop is how models are built.
+_MUTATORS = ("update", "pop", "clear", "insert", "setdefault", "remove")
 _IMPLICIT = ("call", "__call__")
 
 
@@ -73,7 +75,7 @@ def _effects(project: Project, place: Place, made: set[str], own: set[str], trac
         yield "yields"
     elif isinstance(node, (ast.Attribute, ast.Subscript)) and _is_stored(node) and root_name(node) not in made:
         yield f"assigns to {place.code}"
-    elif isinstance(node, ast.Name) and node.id not in own and _varies(place, node.id):
+    elif isinstance(node, ast.Name) and node.id not in own and _varies(project, place, node.id):
         yield f"reads {node.id}, which changes as the job runs"
     elif isinstance(node, ast.Attribute) and not _is_stored(node) and _attribute_varies(project, node.attr):
         yield f"reads {place.code}, which changes as the job runs"
@@ -82,7 +84,7 @@ def _effects(project: Project, place: Place, made: set[str], own: set[str], trac
         local = root_name(node.func) in made and isinstance(node.func, ast.Attribute)
         if (
             _CHANGING.match(place.script.dotted(node.func))
-            or _DRAWS.fullmatch(name)
+            or (_DRAWS.fullmatch(name) and not project.functions(name))
             or (name in _CONSUMING and not local)
         ):
             yield f"{shown}, whose result changes"
@@ -92,18 +94,18 @@ def _effects(project: Project, place: Place, made: set[str], own: set[str], trac
                 yield f"{shown} for its effect"
 
 
-def _varies(place: Place, name: str) -> bool:
+def _varies(project: Project, place: Place, name: str) -> bool:
     """Whether a variable from an outer scope is rebound in a loop or under `global`, or changed in place."""
     outer = {place.script.tree, *(each for each in place.script.ancestors(place.node) if isinstance(each, FUNCTIONS))}
     for each in place.at(place.script.tree).walk():
         node = each.node
-        if isinstance(node, (ast.Global, ast.Nonlocal)) and name in node.names:
+        if isinstance(node, (ast.Global, ast.Nonlocal)) and name in node.names and _repeats(project, each):
             return True
         rebinds = isinstance(node, ast.Name) and node.id == name and _is_stored(node)
         if rebinds and each.script.scope(node) in outer and each.loops and not _in_comprehension(each):
             return True
         fills = isinstance(node, ast.Subscript) and _is_stored(node)
-        if (fills or callee(node) in _MUTATORS) and root_name(node) == name and _runs_in_training(each):
+        if (fills or callee(node) in _MUTATORS) and root_name(node) == name and _repeats(project, each):
             return True
     return False
 
@@ -112,13 +114,16 @@ def _in_comprehension(place: Place) -> bool:
     return any(isinstance(each, ast.comprehension) for each in place.script.ancestors(place.node))
 
 
-def _runs_in_training(place: Place) -> bool:
-    """Filling a list in a loop is how models are built too, so that alone does not count."""
-    if callee(place.node) in ("append", "add", "extend"):
-        return False
+def _repeats(project: Project, place: Place, depth: int = 0) -> bool:
+    """Whether it may run more than once: in a loop, or in a function that a loop or a library calls."""
     function = place.function
-    return bool(place.loops or function) and getattr(function and function.node, "name", "") not in _CONSTRUCTORS
+    if function and function.node.name in _CONSTRUCTORS:
+        return False
+    if place.loops or function is None:
+        return bool(place.loops)
+    calls = project.calls(function.node.name)
+    return depth > _DEEPEST or len(calls) != 1 or _repeats(project, calls[0], depth + 1)
 
 
 def _attribute_varies(project: Project, name: str) -> bool:
-    return any(_is_stored(each.node) and _runs_in_training(each) for each in project.attributes(name))
+    return any(_is_stored(each.node) and _repeats(project, each) for each in project.attributes(name))

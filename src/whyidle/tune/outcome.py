@@ -10,6 +10,7 @@ import msgspec
 
 from whyidle.model import units
 from whyidle.model.finding import Finding, Speedup
+from whyidle.probe.trial import CONFIG_SUFFIXES
 from whyidle.report.tuning import MadeChange, Rejected, Tuning
 from whyidle.tune import fixes, patch
 from whyidle.tune.bench import Bench, Watcher
@@ -35,7 +36,7 @@ class Outcome(NamedTuple):
 def tune(command: list[str], allow: frozenset[str], budget_s: float, watcher: Watcher) -> Outcome:
     with Sandbox() as sandbox:
         bench = Bench(sandbox, command, budget_s, watcher)
-        bench.project.add([], [word for word in command if word.endswith(".sh")])
+        bench.project.add([], [word.rpartition("=")[2] for word in command if word.endswith((".sh", *CONFIG_SUFFIXES))])
         search = Search(bench, allow)
         search.run()
         speedup = search.confirm() if search.kept else None

@@ -8,7 +8,7 @@ import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .. import frames
+from .. import frames, private
 from ..adapters import install_adapter
 from ..clock import OWN
 from . import seeds, state
@@ -22,7 +22,7 @@ END = -1  # the mark of a job that ran to its end
 # An eager step is marked before its update and a compiled one after it, so a reference also keeps the neighbours.
 SLACK_STEPS = 2
 MARKS = frozenset(factor << power for factor in (1, 3) for power in range(32))
-_CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 _MOST_CONFIGS = 50
 
 
@@ -68,7 +68,7 @@ class Trial:
     def _note_config(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(args[0], (str, os.PathLike)) and len(self._configs) < _MOST_CONFIGS:
             path = os.path.abspath(args[0])
-            if str(path).endswith(_CONFIG_SUFFIXES) and not frames.is_library_path(path) and path not in self._configs:
+            if str(path).endswith(CONFIG_SUFFIXES) and not frames.is_library_path(path) and path not in self._configs:
                 self._configs.append(path)
 
     def save(self) -> None:
@@ -87,7 +87,7 @@ class Trial:
             "folder": _STARTED_IN,
         }
         path = os.path.join(recorder.journal.folder, f"{RECORD_PREFIX}{os.getpid()}")
-        with open(f"{path}.partial", "w") as file:
+        with open(f"{path}.partial", "w", opener=private) as file:
             json.dump(record, file)
         os.replace(f"{path}.partial", f"{path}.json")
 
