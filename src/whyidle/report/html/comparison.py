@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from whyidle.model import units
 from whyidle.report.comparison import Comparison, Move, Side, cells, gate_sentence
 from whyidle.report.html import causes, findings, parts
@@ -15,12 +17,15 @@ def compose(comparison: Comparison) -> Page:
         ("Speed-up", f"{gain.expected:.2f}×", f"95% interval {gain.low:.2f} to {gain.high:.2f}"),
         ("A step before", parts.duration(before.step_us), _sample(before)),
         ("A step after", parts.duration(after.step_us), _sample(after)),
-        gate and ("Gate", "Failed" if gate.failed else "Passed", gate_sentence(gate).partition(": ")[2].rstrip(".")),
+        ("Gate", "Failed" if gate.failed else "Passed", gate_sentence(gate).partition(": ")[2].rstrip("."))
+        if gate
+        else None,
     )
-    moves = _moves("Cause", comparison.causes, [parts.key(each.name) for each in comparison.causes])
+    moved = [each for each in comparison.causes if each.before_us or each.after_us]
+    moves = _moves("Cause", moved, [parts.key(each.name) for each in moved])
     kernels = _moves("Kernel", comparison.kernels, [parts.long_name(each.name) for each in comparison.kernels])
     cards = [findings.card(each, "New") for each in comparison.findings_new]
-    cards += [findings.card(each, "Gone") for each in comparison.findings_gone]
+    cards += [findings.card(replace(each, speedup=None, fix=""), "Gone") for each in comparison.findings_gone]
     noise = " The change as a whole is within noise, and so may these be." * (not comparison.beyond_noise)
     unknown = " A question mark: not among that side's longest kernels." * any(
         None in (each.before_us, each.after_us) for each in comparison.kernels
@@ -34,7 +39,7 @@ def compose(comparison: Comparison) -> Page:
     ]
     subject = "Host timings only" if comparison.basis == "host" else before.hardware or ""
     subject = subject if comparison.basis == "host" or before.hardware == after.hardware else "Different hardware"
-    summary = [_bars(comparison.causes), tiles, parts.warnings(comparison.warnings)]
+    summary = [_bars(moved), tiles, parts.warnings(comparison.warnings)]
     return Page("compare", subject, comparison.verdict, summary, sections)
 
 

@@ -36,9 +36,11 @@ def section(report: Report) -> Section | None:
         if idle:
             share = f" ({units.percent(idle.gpu_hours / total.gpu_hours)})" if total.gpu_hours else ""
             rows.append([f"of it idle{share}", *_cells(idle, usage)])
-    lead = "Idle means that nothing ran. Small kernels and waiting in a collective count as busy, so the waste can be larger."
+    lead = "Idle means that nothing ran, or that a GPU waited for a late rank. Small kernels count as busy."
     table = parts.table(["", ">GPU-hours", ">Cost", ">kWh", ">kg CO₂"], rows)
-    return Section("Cost", "Cost, energy and carbon", lead, [table, parts.remark(_assumptions(usage))])
+    return Section(
+        "Cost", "Cost, energy and carbon", lead, [tag("div.compact", table), parts.remark(_assumptions(usage))]
+    )
 
 
 def _cells(amounts: Amounts, usage: Usage) -> list[str]:

@@ -19,6 +19,7 @@ _COUNTERS = (("utilization_pct", "Busy", "percent"), ("memory_mib", "Peak memory
 _EPOCH = datetime.datetime(1970, 1, 1)
 _LATEST_S = 2e11  # beyond it a date cannot be written
 _MOST_DAYS = 3660
+_SLIVER = 0.1  # of the fullest day's hours; a log that ends just after midnight says nothing of that day
 
 
 def _length(history: History) -> int:
@@ -36,7 +37,7 @@ def section(telemetry: Telemetry) -> Section | None:
     with_host = len({gpu.host for gpu, _ in shown}) > 1
     names, histories = [label(gpu, with_host) for gpu, _ in shown], [history for _, history in shown]
     charts = [_counter(names, histories, *each) for each in _COUNTERS]
-    lead = "Busy is NVML's utilisation: some kernel ran, however little of the GPU it used."
+    lead = "Busy is the share of time in which some kernel ran."
     if histories[0].step_s:
         lead += f" Each point covers {units.duration(histories[0].step_s * 1e9)}."
     if len(shown) < len(telemetry.gpus):
@@ -64,12 +65,12 @@ def _counter(names: list[str], histories: list[History], counter: str, title: st
     if unit != "percent":
         return summary
     times = [_moment(each, along, first.step_s or 0) for each in x]
-    return [summary, heat.chart("Busy, for each GPU", grid, [name for name, _ in known], times, unit)]
+    return [summary, heat.chart("Busy, for each GPU", grid, [name for name, _ in known], times, unit, least=True)]
 
 
 def _moment(x: float, along: str, step_s: float) -> str:
     if along == "date":
-        return format(_EPOCH + datetime.timedelta(seconds=x), "%m-%d %H:%M" if step_s >= 60 else "%H:%M:%S")
+        return format(_EPOCH + datetime.timedelta(seconds=x), "%b %d %H:%M" if step_s >= 60 else "%H:%M:%S")
     return units.duration(x * 1e9) if along == "seconds" else f"part {x:.0f}"
 
 
@@ -92,8 +93,10 @@ def calendar(telemetry: Telemetry) -> Section | None:
 
 def _days(telemetry: Telemetry) -> dict[str, float | None]:
     """With a blank for a day that was not logged."""
+    fullest = max((day.gpu_hours for day in telemetry.days), default=0)
+    days = [day for day in telemetry.days if day.gpu_hours >= _SLIVER * fullest]
     try:
-        known = {datetime.date.fromisoformat(day.date).toordinal(): day.mean_utilization_pct for day in telemetry.days}
+        known = {datetime.date.fromisoformat(day.date).toordinal(): day.mean_utilization_pct for day in days}
     except ValueError:  # an edited report
         return {}
     span = range(min(known, default=1), max(known, default=0) + 1)[-_MOST_DAYS:]

@@ -6,7 +6,8 @@ from collections import Counter
 
 from whyidle.model import units
 from whyidle.report import costs
-from whyidle.report.document import Report
+from whyidle.report.document import Report, Usage
+from whyidle.report.fleet import remarks
 from whyidle.report.html import (
     causes,
     cost,
@@ -33,11 +34,12 @@ def compose(report: Report) -> Page:
     timed = bool(report.devices) and not placement and (report.steps is not None or report.run is None)
     sampled = report.telemetry if report.telemetry and report.basis != "host" else None
     spent = causes.training(*working(report)) if timed else {}
-    tiles = [*(_job_tiles(report) if spent else _log_tiles(report)), _idle_cost(report)]
+    tiles = [*(_job_tiles(report) if spent else _log_tiles(report)), _saving(report) or _idle_cost(report)]
     summary = [
         [parts.stack(spent, style="large"), ledger.shares_legend(spent)] if spent else None,
         parts.tiles(*tiles) if any(tiles) else None,
         parts.warnings(report.warnings),
+        parts.remark(" ".join(remarks(report)) if report.basis == "telemetry" else ""),
     ]
     sections = [findings.section(report)]
     if spent:
@@ -59,6 +61,7 @@ def _subject(report: Report) -> str:
         logged = report.telemetry.gpus if report.telemetry else []
         names = Counter(each.name or "GPU" for each in report.devices or logged)
         facts = [name if names.total() == 1 else f"{count:,} × {name}" for name, count in names.most_common()]
+        facts = [units.counted(names.total(), "GPU")] if set(names) == {"GPU"} else facts
         facts = facts if len(names) <= 2 else [f"{names.total():,} GPUs of {len(names)} models"]
         facts += ["sampled counters"] * (report.basis == "telemetry")
     if run := report.run:
@@ -73,13 +76,14 @@ def _job_tiles(report: Report) -> list[_Tile]:
         pace = ("Median step", parts.duration(report.steps.median_us), f"over {count}")
     else:
         pace = ("Recorded", parts.duration(report.devices[0].window_us), "no steps found")
-    gain = report.speedup and ("If fixed", f"{findings.factor(report.speedup)} faster", "predicted, not measured")
-    return [pace, _count(report), gain]
+    gain = f"{findings.factor(report.speedup)} faster" if report.speedup else ""
+    return [pace, _count(report), ("If fixed", gain, "predicted, not measured") if gain else None]
 
 
 def _count(report: Report) -> _Tile:
-    notes = f"and {units.counted(len(report.notes), 'smaller note')}" if report.notes else "worth acting on"
-    return "Findings", f"{len(report.findings):,}" if report.findings else "None", notes
+    """With none, only the verdict knows whether the job is healthy or the input shows too little."""
+    notes = f"and {units.counted(len(report.notes), 'note')}" if report.notes else "worth acting on"
+    return ("Findings", f"{len(report.findings):,}", notes) if report.findings else None
 
 
 def _log_tiles(report: Report) -> list[_Tile]:
@@ -94,6 +98,23 @@ def _log_tiles(report: Report) -> list[_Tile]:
     ]
 
 
+def _saving(report: Report) -> _Tile:
+    """Of one fix, since savings overlap."""
+    savings = [
+        (each.saving_per_day.money, number)
+        for number, each in enumerate(report.findings, 1)
+        if each.speedup and each.saving_per_day and each.saving_per_day.money
+    ]
+    if not savings or not (usage := report.usage):
+        return None
+    money, number = max(savings)
+    return f"Fix {number} saves about", costs.money(money, usage.currency), "a day" + _price_basis(usage)
+
+
+def _price_basis(usage: Usage) -> str:
+    return ", at an estimated price" * ("price" in usage.estimated)
+
+
 def _idle_cost(report: Report) -> _Tile:
     if not (usage := report.usage):
         return None
@@ -104,15 +125,15 @@ def _idle_cost(report: Report) -> _Tile:
         return None
     if idle.money is None:
         return "Idle GPU-hours", cost.figure(idle.gpu_hours), when
-    basis = ", at an estimated price" * ("price" in usage.estimated)
-    return "Idle time costs", costs.money(idle.money, usage.currency), when + basis
+    return "Idle time costs", costs.money(idle.money, usage.currency), when + _price_basis(usage)
 
 
 def _not_checked(report: Report) -> Section | None:
     if not report.not_checked:
         return None
     rows = [
-        (need, tag("span.rules", [tag("code", rule) for rule in rules])) for need, rules in report.not_checked.items()
+        (tag("span.key", need), tag("span.rules", [tag("code", rule) for rule in rules]))
+        for need, rules in report.not_checked.items()
     ]
     lead = "This input cannot show these faults, so their absence above says nothing."
     return Section("Not checked", "What was not checked", lead, parts.table(["For want of", "Rules"], rows))

@@ -11,22 +11,25 @@ from whyidle.report.document import Report, Usage
 from whyidle.report.html import parts
 from whyidle.report.html.markup import Html, tag
 from whyidle.report.html.page import Section
+from whyidle.report.terminal import remedy
 
-# A call such as DataLoader(..., num_workers=4), or a setting such as pin_memory=True.
-_CODE = re.compile(r"((?<![\w.])(?:\.?[A-Za-z_][\w.]*\((?:[^()]|\([^()]*\))*\))+|\b[A-Za-z_]\w*=[\w.]*\w)")
+_CALL = r"(?<![\w.])(?:\.?[A-Za-z_][\w.]*\((?:[^()]|\([^()]*\))*\))+"  # DataLoader(..., num_workers=4)
+_SETTING = r"(?<![\w.])[A-Za-z_][\w.]* ?= ?[\w.]*\w"  # pin_memory=True
+_CODE = re.compile(rf"({_CALL}|{_SETTING}|`whyidle [\w -]+`)")
 
 
 def section(report: Report) -> Section | None:
     if not report.findings and not report.notes:
         return None
-    cards = [card(each, str(number), report.usage) for number, each in enumerate(report.findings, 1)]
-    notes = [card(each, "Note") for each in report.notes]
+    keyed = report.basis != "telemetry"
+    cards = [card(each, str(number), report.usage, keyed) for number, each in enumerate(report.findings, 1)]
+    notes = [card(each, "Note", None, keyed) for each in report.notes]
     lead = "Largest first." * (len(cards) > 1)
     if report.speedup and sum(each.speedup is not None for each in report.findings) > 1:
         lead += f" Gains overlap: all together, steps get {factor(report.speedup)} faster."
     if cards and notes:
-        notes = [parts.folded(units.counted(len(notes), "smaller note"), notes)]
-    return Section("Findings", "What to fix" if cards else "Smaller notes", lead, [cards, notes])
+        notes = [parts.folded(units.counted(len(notes), "note"), notes)]
+    return Section(*(("Findings", "What to fix") if cards else ("Notes", "Notes")), lead, [cards, notes])
 
 
 def factor(speedup: Speedup) -> str:
@@ -38,15 +41,16 @@ def factor(speedup: Speedup) -> str:
 
 
 def prose(text: str) -> list[str]:
-    """Sets what reads as code in its type. No character is added or lost."""
-    return [tag("code", piece) if n % 2 else piece for n, piece in enumerate(_CODE.split(text))]
+    """Sets what reads as code in its type."""
+    return [tag("code", piece.strip("`")) if n % 2 else piece for n, piece in enumerate(_CODE.split(text))]
 
 
-def card(finding: Finding, label: str, usage: Usage | None = None) -> Html:
+def card(finding: Finding, label: str, usage: Usage | None = None, keyed: bool = True) -> Html:
+    """It is `keyed` to its cause's colour where the page has a ledger."""
     share = f"{units.percent(finding.share)} of the time" if finding.share else ""
     gain = tag("span.badge.good", f"{factor(finding.speedup)} faster if fixed") if finding.speedup else None
     facts = [
-        parts.key(finding.cause, f"{finding.cause}: {share}" if share else "") if finding.cause else share,
+        parts.key(finding.cause, f"{finding.cause}: {share}") if finding.cause and share and keyed else share,
         costs.saving(finding, usage),
         tag("code", f"whyidle explain {finding.rule}"),
     ]
@@ -55,6 +59,8 @@ def card(finding: Finding, label: str, usage: Usage | None = None) -> Html:
         tag("div.heading", tag("h3", tag("span.count", label), " ", finding.title or finding.rule), gain),
         map(parts.source, filter(None, (finding.location, *finding.related))),
         tag("p", finding.evidence) if finding.evidence else None,
-        tag("p.fix", tag("strong", "Fix: "), prose(finding.fix)) if finding.fix else None,
+        tag("p.fix", tag("strong", "Fix: "), prose(remedy(finding, None, label == "Note").strip()))
+        if finding.fix
+        else None,
         tag("p.facts", [tag("span", each) for each in facts if each]),
     )

@@ -13,7 +13,7 @@ from whyidle.report.html.page import Section
 from whyidle.report.log_verdict import label, mean_utilization_pct
 
 _SHOWN, _LISTED = 8, 1024
-_HEADS = ["~Model", "~=", ">Busy", ">Peak memory", "~>Mean power", "~>Hottest", "~>Idle", ">Idle cost"]
+_HEADS = ["~=", ">Busy", ">Peak memory", "~>Mean power", "~>Hottest", "~>Idle", ">Idle cost"]
 
 
 def section(telemetry: Telemetry, usage: Usage | None) -> Section | None:
@@ -27,7 +27,11 @@ def section(telemetry: Telemetry, usage: Usage | None) -> Section | None:
     def listing(noun: str, named: list[tuple[str, list[GpuTelemetry]]]) -> Content:
         if len(named) > _SHOWN:
             named = sorted(named, key=lambda pair: _waste(pair[1], currency), reverse=True)
-        return _capped([noun, *_HEADS], [[name, *_cells(own, currency)] for name, own in named[:_LISTED]], len(named))
+        return _capped(
+            [noun, "~Model" if noun == "GPU" else "~GPUs", *_HEADS],
+            [[name, *_cells(own, currency)] for name, own in named[:_LISTED]],
+            len(named),
+        )
 
     content = [
         listing(
@@ -66,7 +70,7 @@ def _cells(gpus: list[GpuTelemetry], currency: str | None) -> list[Content]:
         size = f" of {units.memory(one.memory_total_mib)}" if one.memory_total_mib else ""
         memory = [units.memory(one.peak_memory_mib), tag("span.dim.spare", size)]
     return [
-        tag("span.dim", one.name if one else f"{len(gpus):,} GPUs") if not one or one.name else None,
+        tag("span.dim", one.name if one else f"{len(gpus):,}") if not one or one.name else None,
         None if mean is None else parts.bar(mean / 100, "busy"),
         None if mean is None else units.percent(mean / 100),
         memory,

@@ -9,12 +9,12 @@ from whyidle.report.html import parts
 from whyidle.report.html.markup import Html
 
 _MOST_DEVICES = 1024
+_ALWAYS_APART = 64  # columns that even a phone can draw one by one
 _MOST_ROWS = 64  # more devices go along the horizontal axis, which zooms
 
 
-def chart(title: str, grid: NDArray[np.float64], devices: list[str], times: list[str], unit: str) -> Html:
-    """`grid` has a row for each device. Where devices share a cell, the worst shows, so that none can hide."""
-    least = unit == "percent"  # of utilisation
+def chart(title: str, grid: NDArray[np.float64], devices: list[str], times: list[str], unit: str, least: bool) -> Html:
+    """`grid` has a row for each device. Of those that share a cell the highest shows, or the `least`: a mean hides."""
     if (size := -(-len(devices) // _MOST_DEVICES)) > 1:
         starts = range(0, len(devices), size)
         grid = (np.fmin if least else np.fmax).reduceat(grid, list(starts), axis=0)
@@ -29,4 +29,4 @@ def chart(title: str, grid: NDArray[np.float64], devices: list[str], times: list
         "least": least,
     }
     said = f"Where several share a cell or a pixel, it shows the {'lowest' if least else 'highest'}."
-    return parts.chart("heat", title, spec, parts.remark(said * turned))
+    return parts.chart("heat", title, spec, parts.remark(said * (cells.shape[1] > _ALWAYS_APART)))

@@ -19,12 +19,12 @@ def section(report: Report) -> Section | None:
     kinds = ", ".join(f"{kind} {units.percent(us / total)}" for kind, us in work.kinds_us.items())
     lead = f"Kernel time{f' on {name}, the busiest' * (len(works) > 1)}: {kinds}."
     if work.tensor_core_share:
-        lead += f" At least {units.percent(work.tensor_core_share)} is on tensor cores."
+        lead += f" Kernels known to use tensor cores take {units.percent(work.tensor_core_share)}."
     longest = max((each.time_us for each in work.kernels), default=0) or 1
     rows = [
         (
             parts.long_name(each.name),
-            each.kind,
+            tag("span.key.dim", each.kind),
             parts.bar(each.time_us / longest, "compute"),
             units.percent(each.time_us / total),
             parts.duration(each.time_us),
@@ -33,16 +33,19 @@ def section(report: Report) -> Section | None:
         for each in work.kernels
     ]
     top = parts.table(["Kernel", "~Kind", "~=", ">Share", ">Time", "~>Calls"], rows)
-    return Section("Kernels", "What the GPU ran", lead, [top, _matrix(work), _transfers(work)])
+    return Section("Kernels", "What the GPU ran", lead, [top, _matrix(work, total), _transfers(work)])
 
 
 def _against(value: float | None, peak: float | None, unit: str) -> Content:
     if not value:
         return None
-    return [f"{units.figure(value)} {unit} ", tag("span.dim", f"{units.percent(value / peak)} of peak") if peak else ""]
+    return [
+        f"{units.figure(value)} {unit} ",
+        tag("span.dim.aside", f"({units.percent(value / peak)} of peak)") if peak else "",
+    ]
 
 
-def _matrix(work: BusyTime) -> Content:
+def _matrix(work: BusyTime, kernels_us: float) -> Content:
     if not work.matrix:
         return None
     rows = [
@@ -65,12 +68,14 @@ def _matrix(work: BusyTime) -> Content:
         for each in work.matrix
         if each.peak_tflops and each.peak_memory_gb_s and min(each.tflops, each.memory_gb_s) > 0
     ]
+    covered = units.percent(min(sum(each.time_us for each in work.matrix) / kernels_us, 1))
     caveat = parts.remark(
-        "A point is the mean of the matrix ops whose shapes were recorded; its line is the most that this GPU can do. "
+        "A point is the mean of these ops; its line is the most that this GPU can do. "
         "Bytes count each input once, so the true point may lie further left."
     )
     return [
         tag("h3", "Matrix ops"),
+        tag("p.lead", f"Only those whose shapes were recorded: {covered} of the kernel time."),
         parts.table(["Precision", "~>Time", ">Arithmetic", ">Reading, at least"], rows),
         parts.chart("roofline", "Roofline", {"points": points}, caveat) if points else None,
     ]

@@ -34,6 +34,8 @@ def section(report: Report) -> Section:
     lead = "Every microsecond is booked to one cause."
     if len(devices) > 1:
         lead += f" This is the mean of {units.counted(len(devices), noun, 'GPUs' if noun == 'GPU' else 'processes')}."
+    if relaying := len(report.devices) - len(devices):
+        lead += f" It leaves out {relaying:,} with next to no compute."
     if outside := [
         f"{parts.duration(us / len(devices))} of {what}"
         for cause, what in (("startup", "start-up"), ("whyidle", "whyidle's own cost"))

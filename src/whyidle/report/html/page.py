@@ -14,7 +14,7 @@ from whyidle.report.html.markup import Content, Html, joined, tag
 _STYLES = ("vendor/uplot-1.6.32.min.css", "page.css", "causes.css", "parts.css", "charts.css")
 _LIBRARY, _LICENCE = "vendor/uplot-1.6.32.min.js", "vendor/uplot-LICENSE.txt"
 _SCRIPTS = ("units", "paint", "columns", "lines", "timeline", "heat", "roofline", "controls", "chart", "page")
-_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z\d])")
 
 
 class Section(NamedTuple):

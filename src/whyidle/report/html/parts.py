@@ -11,7 +11,7 @@ from whyidle.report.text import place
 
 _LABELLED_SHARE = 0.08  # a smaller part of a bar has no room for its name
 _LONGEST_PATH = 160
-_SHORT_NAME, _LONGEST_NAME = 90, 2000
+_SHORT_NAME, _LONGEST_NAME = 48, 2000
 
 
 def duration(us: float) -> str:
@@ -61,12 +61,10 @@ def warnings(texts: Sequence[str], shown: int = 3) -> Html | None:
 
 
 def long_name(text: str) -> Html:
-    """Kernels' names run to thousands of characters."""
+    """Kernels' names run to thousands of characters, so one is cut to a line until it is opened."""
     text = text.removeprefix("void ")
-    if len(text) <= _SHORT_NAME:
-        return tag("code", text)
-    whole = text[:_LONGEST_NAME] + "…" * (len(text) > _LONGEST_NAME)
-    return tag("details.name", tag("summary", tag("code", text[:_SHORT_NAME] + "…")), tag("code", whole))
+    code = tag("code", text[:_LONGEST_NAME] + "…" * (len(text) > _LONGEST_NAME))
+    return code if len(text) <= _SHORT_NAME else tag("details.name", tag("summary", code))
 
 
 def where(location: Location) -> str:
@@ -93,11 +91,10 @@ def bar(share: float, cause: str | None = None) -> Html:
     return tag("div.track", tag("i", data_cause=cause, style=_width(share)), aria_hidden="true")
 
 
-def stack(spent: Mapping[str, float], full: float | None = None, style: str = "") -> Html:
-    """One bar with a part for each cause. `full` is what would fill its row."""
-    total = sum(spent.values()) or 1
-    said = {cause: f"{cause} {units.percent(amount / total)}" for cause, amount in spent.items() if amount > 0}
-    shares = {cause: spent[cause] / (full or total) for cause in said}
+def stack(spent: Mapping[str, float], full_us: float | None = None, style: str = "") -> Html:
+    """One bar with a part for each cause: as shares, or as times where `full_us` would fill its row."""
+    shares = {cause: amount / (full_us or sum(spent.values()) or 1) for cause, amount in spent.items() if amount > 0}
+    said = {cause: f"{cause} {duration(spent[cause]) if full_us else units.percent(shares[cause])}" for cause in shares}
     pieces = [
         tag(
             "i",

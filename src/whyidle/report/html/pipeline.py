@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import PurePath
+
 from whyidle.model import units
 from whyidle.report.document import InputStage, Report
 from whyidle.report.html import parts
@@ -24,7 +26,7 @@ def section(report: Report) -> Section | None:
     lead = "From the source to the model."
     if timed:
         lead += " A stage's share is the part of the model's wait in which it, and nothing before it, was at work."
-        lead += " The wait is too short to matter." * (not any(e.rule == "input-starved" for e in report.findings))
+        lead += " That wait is not among the findings." * (not any(e.rule == "input-starved" for e in report.findings))
     else:
         lead += " The stages were not timed."
     return Section("Pipeline", "The tf.data pipeline", lead, [tag("ol.pipeline", chain) for chain in chains if chain])
@@ -36,7 +38,7 @@ def _stage(stage: InputStage, position: int, timed: bool) -> Html:
         for name, value in (("parallel", stage.parallel), ("buffer", stage.buffer), ("size", stage.batch_size))
         if value is not None
     ]
-    wait: list[Html] = [tag("span.dim", "not timed apart")] * timed
+    wait: list[Html] = [tag("span.dim", "not timed on its own")] * timed
     if stage.wait_share is not None:
         wait = [parts.bar(stage.wait_share, "input"), tag("span", f"{units.percent(stage.wait_share)} of the wait")]
     location = stage.location
@@ -45,6 +47,7 @@ def _stage(stage: InputStage, position: int, timed: bool) -> Html:
         tag("span.flag", "Bottleneck" if timed else "Likely bottleneck") if stage.bottleneck else None,
         tag("strong", tag("span.dim", f"{position + 1} "), stage.name),
         tag("span.dim", ", ".join(settings)) if settings else None,
-        tag("span.place", parts.where(location), title=location.code) if location else None,
+        tag("span.place", f"{PurePath(location.file).name}:{location.line}") if location else None,
+        tag("code.dim", location.code) if location and location.code else None,
         tag("div.wait", wait),
     )

@@ -25,7 +25,7 @@ def cut(course: Course, start_ns: int, end_ns: int, most: int) -> Slices:
     ends = [edge for time in (window, *times.values()) for edge in (time.start, time.end)]
     edges, cell_ns = np.unique(np.concatenate(ends)), 0
     if len(edges) > most + 1:
-        # The first and the last edge in each cell of a grid stay, so a stretch longer than a cell keeps both of its own.
+        # The first and the last edge in each cell of a grid stay, so a stretch longer than a cell stays exact.
         cell_ns = (end_ns - start_ns) // (most // 2) + 1
         crosses = np.diff((edges - start_ns) // cell_ns) > 0
         edges = edges[np.r_[True, crosses] | np.r_[crosses, True]]

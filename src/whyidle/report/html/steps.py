@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from whyidle.report.document import Report, StepRows
 from whyidle.report.html import causes, heat, parts
+from whyidle.report.html.markup import tag
 from whyidle.report.html.page import Section
 from whyidle.report.terminal import working
 
-_WHOLE_STEP = "step time"
+_WHOLE_STEP = "all causes"
 _MAPPED_CAUSES = 6
 _WORTH_A_MAP = 0.01  # of a step, in some cell
 _WAITING = ("straggler", "communication")  # the victims' side; the culprit shows in another cause
@@ -58,7 +59,11 @@ def section(report: Report) -> Section | None:
     if len(every) > 1:
         lead += f" It is the mean over {len(rows):,}" + f" of the {len(every):,}" * (len(rows) < len(every))
         lead += " GPUs." if report.basis == "device" else " processes."
-    figure = parts.chart("columns", "Time for each step", spec, parts.legend(means))
+    if report.run and report.basis == "host":
+        lead += " The job's very first step counts as start-up, and is not among these."
+    median = f"median {parts.duration(report.steps.median_us)}" if report.steps else ""
+    keys = tag("p.legend", map(parts.key, means), tag("span.key", tag("i.median"), median) if median else None)
+    figure = parts.chart("columns", "Time for each step", spec, keys)
     return Section("Steps", "Step times over the run", lead, figure)
 
 
@@ -82,7 +87,7 @@ def by_rank(report: Report) -> Section | None:
     steps = [f"step {end}" if size == 1 else f"steps {end - size + 1}–{end}" for end, size in zip(ends, count)]
     names = [name for name, _ in named]
     panels = [
-        (name, heat.chart(name.capitalize() + " in a step" * (name != _WHOLE_STEP), grid, names, steps, "us"))
+        (name, heat.chart(f"Time in each step: {name}", grid, names, steps, "us", least=name == "straggler"))
         for name, grid in (chosen | {_WHOLE_STEP: whole}).items()
     ]
     lead = "Causes come in order of how much the ranks differ."

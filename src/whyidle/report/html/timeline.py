@@ -12,6 +12,7 @@ from whyidle.report.document import Report
 from whyidle.report.html import causes, parts, slices
 from whyidle.report.html.markup import Content, Html
 from whyidle.report.html.page import Section
+from whyidle.report.terminal import working
 
 if TYPE_CHECKING:
     from whyidle.model.ledger import Course
@@ -33,19 +34,22 @@ def section(report: Report) -> Section | None:
         if course and (charts := _steps(course, names[position] if len(names) > 1 else "", report.basis, most)):
             panels.append((names[position] + role, charts))
     if not panels:
-        return None
+        why = "A timeline needs the trace, which a saved report does not hold. Analyze the trace or the run folder."
+        return Section("Timeline", "Inside a step", why, None) if report.basis == "device" else None
     lead = "The top band is all of the time; below it, each cause has a lane. Where causes share a pixel, each gets "
     lead += "its share of the height."
     if len(panels) < len(names):
         lead += f" It is drawn for {len(panels)} of the {len(names):,}."
     if report.run:
         lead += " These steps ran under the profiler, which slows launches."
-    return Section("Timeline", "Inside a step", lead, parts.switch("Show", panels))
+    return Section("Timeline", "Inside a step" if report.steps else "The timeline", lead, parts.switch("Show", panels))
 
 
 def _telling(report: Report) -> dict[int, str]:
     if len(report.devices) <= _ALL_DEVICES or not report.groups:
-        return dict.fromkeys(range(min(len(report.devices), _ALL_DEVICES)), "")
+        at_work = set(map(id, working(report)))
+        positions = sorted(range(len(report.devices)), key=lambda n: id(report.devices[n]) not in at_work)
+        return dict.fromkeys(positions[:_ALL_DEVICES], "")
     shares = [causes.shares(device) for device in report.devices]
     found: dict[int, str] = {}
     for group in groups.most_telling(report.groups, _TELLING_DEVICES):
@@ -63,7 +67,8 @@ def _steps(course: Course, device: str, basis: str, most: int) -> list[Content]:
         ops = slices.longest_ops(course, start_ns, end_ns, most // 2)
         spec = {"all": "GPU" if basis == "device" else "process", "edges": cut.edges, "lanes": cut.lanes, "ops": ops}
         merged = f"Stretches under {parts.duration(cut.merged_ns / 1000)} are merged; each cause keeps its exact total."
-        title = f"{title}, {parts.duration((end_ns - start_ns) / 1000)}" + f", on {device}" * bool(device)
+        facts = filter(None, (device, parts.duration((end_ns - start_ns) / 1000)))
+        title = ", ".join([title, *(fact.replace(" ", "\N{NO-BREAK SPACE}") for fact in facts)])
         return parts.chart("timeline", title, spec, parts.remark(merged * bool(cut.merged_ns)))
 
     edges = course.step_edges_ns
@@ -73,7 +78,7 @@ def _steps(course: Course, device: str, basis: str, most: int) -> list[Content]:
             return []
         return [chart("The whole recording", min(int(t.start[0]) for t in times), max(int(t.end[-1]) for t in times))]
     order = np.argsort(np.diff(edges), kind="stable").tolist()
-    titles = {order[(len(order) - 1) // 2]: "A typical step"} | {order[-1]: "The slowest step"}
+    titles = {order[(len(order) - 1) // 2]: "Typical"} | {order[-1]: "Slowest"}
     return [
         chart(f"{title}: step {n + 1:,}" if len(order) > 1 else "The only step", int(edges[n]), int(edges[n + 1]))
         for n, title in titles.items()

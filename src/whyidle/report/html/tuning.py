@@ -18,13 +18,15 @@ def compose(tuning: Tuning) -> Page:
     gain, proof = tuning.speedup, tuning.proof
     compared = f"{units.counted(proof.steps, 'step')}, {units.counted(proof.batches, 'batch', 'batches')} compared"
     tiles = parts.tiles(
-        gain and ("Measured", f"{gain.expected:.2f}× faster", f"95% interval {gain.low:.2f} to {gain.high:.2f}"),
+        ("Measured", f"{gain.expected:.2f}× faster", f"95% interval {gain.low:.2f} to {gain.high:.2f}")
+        if gain
+        else None,
         ("Changes", str(len(tuning.changes) or "None"), "applied" if tuning.applied else "your files are untouched"),
         ("Results", _RESULTS.get(proof.results or "", "Not proven"), compared) if tuning.changes else None,
         ("Trials", str(len(tuning.trials)), f"in {units.duration(tuning.seconds * 1e9)}"),
     )
     cards = [_change(change, number) for number, change in enumerate(tuning.changes, 1)]
-    remaining = [findings.card(each, str(number)) for number, each in enumerate(tuning.remaining, 1)]
+    remaining = [findings.card(each, str(number), keyed=False) for number, each in enumerate(tuning.remaining, 1)]
     sections = [
         Section("Changes", "What was changed", proof.summary, cards) if cards else None,
         Section("Patch", "The patch", "", _diff(tuning.patch)) if tuning.patch else None,
@@ -37,7 +39,8 @@ def compose(tuning: Tuning) -> Page:
 
 
 def _rates(tuning: Tuning) -> Content:
-    sides = [("Before", tuning.before, "startup"), ("After", tuning.after, "compute")]
+    after = ("After", tuning.after, "compute") if tuning.speedup else ("Best tried", tuning.after, "startup")
+    sides = [("Before", tuning.before, "startup"), after]
     if not tuning.before or not tuning.after or min(tuning.before + tuning.after) <= 0:
         return None
     rows = []
@@ -51,7 +54,8 @@ def _rates(tuning: Tuning) -> Content:
                 tag("div.stack.large", bar, marks),
             )
         )
-    return [tag("div.rows", rows), parts.remark("Longer is faster. Each dot is one run.")]
+    noise = " The runs vary too much to show a gain." * (tuning.speedup is None)
+    return [tag("div.rows", rows), parts.remark(f"Longer is faster. Each dot is one run.{noise}")]
 
 
 def _change(change: MadeChange, number: int) -> Html:
@@ -60,7 +64,7 @@ def _change(change: MadeChange, number: int) -> Html:
         "article.card",
         tag(
             "div.heading",
-            tag("h3", tag("span.count", str(number)), " ", change.summary),
+            tag("h3", tag("span.count", str(number)), " ", findings.prose(change.summary)),
             tag(f"span.badge.{look}", said),
         ),
         parts.source(change.location) if change.location else None,

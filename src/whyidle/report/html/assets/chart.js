@@ -34,7 +34,7 @@ class Chart {
     return {
       width: this.width,
       height: view.height,
-      padding: [8, view.least ? 14 : 24, 0, 0],
+      padding: [8, 22, 0, 0],
       legend: { show: false },
       scales: {
         x: { time: false, distr, range: () => [this.low, this.high] },

@@ -23,7 +23,6 @@ function columns({ edges, series, unit, labels, median }) {
     ctx.lineWidth = devicePixelRatio;
     ctx.setLineDash([4 * devicePixelRatio, 4 * devicePixelRatio]);
     ctx.stroke(new Path2D(`M${plot.bbox.left} ${y(median)}h${plot.bbox.width}`));
-    label(ctx, `median ${duration(median)}`, plot.bbox.left + plot.bbox.width, y(median) - 11 * devicePixelRatio, "right");
   }
 
   function describe(x) {
@@ -40,7 +39,7 @@ function columns({ edges, series, unit, labels, median }) {
     extent: [edges[0], edges.at(-1)],
     least: Math.min(2, totals.length),
     stops: totals.map((_, n) => (edges[n] + edges[n + 1]) / 2),
-    range: (low, high) => [0, unit === "percent" ? 100 : 1.15 * largest(totals.slice(at(low), at(high) + 1)) || 1],
+    range: (low, high) => [0, unit === "percent" ? 100 : 1.08 * largest(totals.slice(at(low), at(high) + 1)) || 1],
     x: {
       incrs: WHOLE_STEPS,
       space: labels ? textWidth(labels[0]) + 20 : 50,

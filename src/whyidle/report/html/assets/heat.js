@@ -10,8 +10,9 @@ function ramp() {
 function heat({ columns: across, rows, cells, unit, least }, width) {
   const top = unit === "percent" ? 100 : largest(cells.map(largest)) || 1;
   const colours = ramp();
+  const missing = fillOf("missing");
   const worst = least ? Math.min : Math.max;
-  const rowHeight = clamp(Math.floor(340 / rows.length), 6, 30);
+  const rowHeight = clamp(Math.floor(340 / rows.length), rows.length > 64 ? 2 : 6, 30);
   const column = (x) => clamp(Math.round(x), 0, across.length - 1);
 
   function draw(plot) {
@@ -19,14 +20,14 @@ function heat({ columns: across, rows, cells, unit, least }, width) {
     const [x, y] = ["x", "y"].map((scale) => (value) => Math.round(plot.valToPos(value, scale, true)));
     const cellWidth = plot.valToPos(1, "x") - plot.valToPos(0, "x");
     const together = Math.ceil(3 / cellWidth); // narrower cells could not be seen
-    const [gapX, gapY] = [cellWidth > 10, rowHeight > 10].map((roomy) => roomy * Math.round(devicePixelRatio));
+    const [gapX, gapY] = [cellWidth > 10, rowHeight > 7].map((roomy) => roomy * Math.round(devicePixelRatio));
     cells.forEach((row, n) => {
       for (let first = column(plot.scales.x.min); first <= column(plot.scales.x.max); first += together) {
         const values = row.slice(first, first + together).filter((value) => value !== null);
         const [left, right] = [x(first - 0.5), x(first + together - 0.5)];
-        if (!values.length) continue;
-        ctx.fillStyle = colours[clamp(Math.round((100 * worst(...values)) / top), 0, 100)];
+        ctx.fillStyle = values.length ? colours[clamp(Math.round((100 * worst(...values)) / top), 0, 100)] : missing;
         ctx.fillRect(left, y(n - 0.5), right - left - gapX, y(n + 0.5) - y(n - 0.5) - gapY);
+        if (values.length && cellWidth > 90 && rowHeight > 24) label(ctx, WRITE[unit](values[0]), left + 6 * devicePixelRatio, y(n));
       }
     });
   }
@@ -41,6 +42,7 @@ function heat({ columns: across, rows, cells, unit, least }, width) {
   const named = rows.map((_, n) => n).filter((n) => n % every === 0);
   const names = named.map((n) => shortened(rows[n], width * 0.3, true));
   const scale = ["0", element("span", { className: "ramp" }), WRITE[unit](top)];
+  if (cells.some((row) => row.includes(null))) scale.push(key("missing", "not recorded"));
   return {
     height: rows.length * rowHeight + 38,
     extent: [-0.5, across.length - 0.5],

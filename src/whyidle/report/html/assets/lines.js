@@ -5,10 +5,11 @@ const CLOCK_STEPS = [0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30]
   .concat([1, 2, 7, 14, 28, 91, 364, 3640].map((days) => 86400 * days));
 
 // A log's own clock is kept as if it were UTC.
+const DAY = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" });
 const stamp = (seconds) => new Date(1000 * seconds).toISOString().replace("T", " ");
 
 function clockTick(seconds, step) {
-  if (seconds % 86400 === 0) return stamp(seconds).slice(5, 10);
+  if (seconds % 86400 === 0) return DAY.format(1000 * seconds);
   return stamp(seconds).slice(step < 1 ? 14 : 11, step < 1 ? 22 : step < 60 ? 19 : 16);
 }
 

@@ -3,23 +3,28 @@ const charts = [...document.querySelectorAll("figure[data-chart]")].map((figure)
 const themeButton = document.getElementById("theme");
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
-function setTheme(dark) {
+// A canvas does not follow the style sheet by itself.
+function paint(dark) {
   document.documentElement.dataset.theme = dark ? "dark" : "light";
+  for (const chart of charts) {
+    try {
+      chart.build();
+    } catch (error) {
+      console.error(error); // the other charts still hold
+    }
+  }
+}
+
+function setTheme(dark) {
   themeButton.setAttribute("aria-pressed", dark);
-  charts.forEach((chart) => chart.build());
+  paint(dark);
 }
 
 setTheme(prefersDark.matches);
 prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
 themeButton.addEventListener("click", () => setTheme(document.documentElement.dataset.theme !== "dark"));
-// Paper is always light, and a canvas does not follow the style sheet by itself.
-for (const name of ["beforeprint", "afterprint"]) {
-  addEventListener(name, () => {
-    const root = document.documentElement.dataset;
-    root.theme = name === "afterprint" && themeButton.getAttribute("aria-pressed") === "true" ? "dark" : "light";
-    charts.forEach((chart) => chart.build());
-  });
-}
+addEventListener("beforeprint", () => paint(false));
+addEventListener("afterprint", () => paint(themeButton.getAttribute("aria-pressed") === "true"));
 
 // In a notebook's frame, a link to a fragment would load the notebook itself.
 for (const link of document.querySelectorAll("nav a")) {

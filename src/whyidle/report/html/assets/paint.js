@@ -44,19 +44,17 @@ function fillOf(cause) {
   return ctx.createPattern(tile, "repeat");
 }
 
-// Text on a patch of the page's own colour, so that it reads on any fill. Returns the width that it took.
-function label(ctx, text, x, y, align = "left") {
+// Text on a patch of the page's own colour, so that it reads on any fill.
+function label(ctx, text, left, y) {
   const scale = devicePixelRatio;
   ctx.font = `${12 * scale}px ${FONT}`;
   const width = ctx.measureText(text).width + 10 * scale;
-  const left = align === "right" ? x - width : x;
   ctx.fillStyle = themed("paper");
   ctx.beginPath();
   (ctx.roundRect ?? ctx.rect).call(ctx, left, y - 9 * scale, width, 18 * scale, 4 * scale);
   ctx.fill();
   Object.assign(ctx, { fillStyle: themed("ink"), textAlign: "left", textBaseline: "middle" });
   ctx.fillText(text, left + 5 * scale, y + 0.5 * scale);
-  return width;
 }
 
 const RULER = element("canvas").getContext("2d");

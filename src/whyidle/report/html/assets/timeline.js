@@ -89,7 +89,7 @@ function timeline({ all, edges: edgesNs, lanes, ops }, width) {
     stops: contents.map((_, slice) => (edges[slice] + edges[slice + 1]) / 2),
     range: () => [0, height],
     downwards: true,
-    x: { space: 80, values: (_, ticks) => durationTicks(ticks) },
+    x: { space: width > 600 ? 80 : 64, values: (_, ticks) => durationTicks(ticks) },
     y: { size: Math.max(largest(names.map(textWidth)) + 12, width > 600 ? 110 : 0), splits: () => centres, values: () => names, grid: { show: false } },
     draw,
     describe,
