@@ -67,7 +67,8 @@ def write_xplane(path, idle_gpus=0):
     return path
 
 
-def write_nsys(path):
+def write_nsys(path, whole=False):
+    """With `whole`, also copies and the GPU's description."""
     process = 77 << 24
     with closing(sqlite3.connect(path)) as database, database:
         database.executescript("""
@@ -90,4 +91,13 @@ def write_nsys(path):
             database.execute("INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (?, ?, ?, ?, 2)", launch)
             kernel = ns + 6_015_000, ns + 10_015_000, process, step + 1
             database.execute("INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (?, ?, ?, ?, 0, 7, 1)", kernel)
+        if whole:
+            database.executescript("""
+                CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY AS SELECT start - 900000 AS start, start AS end, globalPid,
+                    correlationId, deviceId, streamId, 1000000 AS bytes, 1 AS copyKind, 0 AS srcKind, 2 AS dstKind
+                    FROM CUPTI_ACTIVITY_KIND_KERNEL;
+                CREATE TABLE TARGET_INFO_GPU AS
+                    SELECT 3 AS id, 'Tesla T4' AS name, 1 << 34 AS totalMemory, 7 AS computeMajor, 5 AS computeMinor;
+                CREATE TABLE TARGET_INFO_CUDA_DEVICE AS SELECT 3 AS gpuId, 0 AS cudaId, 77 AS pid;
+            """)
     return path

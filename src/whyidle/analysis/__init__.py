@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from whyidle.analysis import rates
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from whyidle.readers.staging import Staged
 
 _AnyPath = str | os.PathLike[str]
-_LARGEST_REPORT_BYTES = 256 * 2**20  # a thousand ranks make about 10 MB
 
 
 def analyze(
@@ -61,7 +59,7 @@ def _report_on(staged: Staged, progress: streams.Progress | None, scheduler: str
     if sum(map(bool, (inputs.traces, inputs.runs, inputs.telemetry))) + len(inputs.reports) + len(inputs.logs) > 1:
         raise InputError("These paths hold several things that are not one job's traces. Analyze them one at a time.")
     if inputs.reports:
-        return _saved_report(inputs.reports[0])
+        return stored.load(inputs.reports[0])
     if inputs.logs:
         from whyidle.analysis import logs
 
@@ -81,12 +79,3 @@ def _report_on(staged: Staged, progress: streams.Progress | None, scheduler: str
     from whyidle.analysis import traces
 
     return traces.report_on(staged, progress, scheduler)
-
-
-def _saved_report(path: Path) -> Report:
-    content = bytearray()
-    for chunk in streams.text_chunks(path):
-        content += chunk
-        if len(content) > _LARGEST_REPORT_BYTES:
-            raise InputError(f"{path} is larger than any report ({_LARGEST_REPORT_BYTES >> 20} MB). Check the path.")
-    return stored.decode(bytes(content), str(path))

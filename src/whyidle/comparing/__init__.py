@@ -39,7 +39,7 @@ def compare(before: str, after: str, fail_slower: float | None = None) -> Compar
     beyond_noise = not speedup.low <= 1 <= speedup.high
     largest = max(causes, key=lambda move: _saved_us(move) * (1 if speedup.expected > 1 else -1))
     cause = largest if beyond_noise else None
-    too_slow = fail_slower is not None and speedup.high < 1 and 1 / speedup.expected > 1 + fail_slower / 100
+    too_slow = fail_slower is not None and speedup.high < 1 and speedup.expected * (1 + fail_slower / 100) < 1
     return Comparison(
         basis=old.basis,
         verdict=_verdict(speedup, beyond_noise, cause),

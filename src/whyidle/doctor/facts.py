@@ -11,7 +11,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from whyidle.model.errors import InputError
-from whyidle.readers import streams
+from whyidle.readers import limits, streams
 
 FORMAT = 1
 _LARGEST_BYTES = 8 * 2**20  # real ones have a few KB, most of it logs
@@ -116,14 +116,12 @@ def encode(facts: Facts) -> bytes:
 
 def load(path: Path) -> Facts:
     remedy = "Write one with: whyidle doctor --save-facts FILE"
-    content = b""
     try:
-        for chunk in streams.text_chunks(path):
-            if len(content := content + chunk) > _LARGEST_BYTES:
-                raise InputError(f"{path} is larger than any facts file ({_LARGEST_BYTES >> 20} MB). {remedy}")
+        content = streams.whole_text(path, _LARGEST_BYTES, "facts file")
         # Copied out of a bug report, it may come with its code fence and the web page's no-break spaces.
         text = content.decode(errors="replace").replace("\u00a0", " ").strip()
         document = json.loads(text.strip("`").removeprefix("json"))
+        limits.check_values(document, 2**64)
         if isinstance(document, dict) and isinstance(document.get("os"), str):
             document["os"] = document["os"].strip().lower()
         if isinstance(document, dict) and isinstance(document.get("format"), int) and document["format"] > FORMAT:
@@ -137,5 +135,5 @@ def load(path: Path) -> Facts:
         return msgspec.convert(document, Facts)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+    except streams.DECODING_ERRORS as error:
         raise InputError(f"{path} is not a valid facts file ({error}). {remedy}") from None

@@ -109,7 +109,8 @@ def _charge_syncs(gaps: Gaps, spans: HostSpans, busy: Intervals) -> None:
     earned = np.cumsum(busy.within(waits.start, waits.end))
     wanted_so_far = np.cumsum(wanted)
     paid = np.diff(np.r_[0, wanted_so_far + np.minimum(np.minimum.accumulate(earned - wanted_so_far), 0)])
-    charged = refilling & Intervals.of(waits.end, np.where(paid > 0, refilling.moment_after(spent_before + paid), 0))
+    until = np.where(paid > 0, refilling.moment_after(spent_before + paid), waits.end)
+    charged = refilling & Intervals.of(waits.end, until)
     gaps.times[Cause.LAUNCH] -= charged
     gaps.times[Cause.HOST] -= charged
     gaps.times[Cause.SYNC] |= charged

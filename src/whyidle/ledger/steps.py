@@ -102,8 +102,8 @@ def _repeats(kernels: DeviceOps) -> Ints:
     # Judging by the later part lets set-up differ. A kernel that is rare there runs once in a period; the layers
     # of one forward pass also repeat, but the kernels that end the pass are rarer still, and so rule them out.
     later = names[len(names) // 4 :]
-    distinct, counts = np.unique(later, return_counts=True)
-    marks = np.flatnonzero(names == distinct[counts.argmin()])
+    counts = np.bincount(later, minlength=names.max() + 1)
+    marks = np.flatnonzero(names == names[(counts == counts[counts > 0].min())[names].argmax()])
     if len(marks) < _MIN_PERIODS or (period := int(marks[-1] - marks[-2])) < _MIN_PERIOD_KERNELS:
         return none
     differs = np.flatnonzero(names[period:] != names[:-period])

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import msgspec
+
+Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]  # checked where a file is decoded
 
 
 class GpuProcess(msgspec.Struct, omit_defaults=True):
-    pid: int  # as the driver gives it, which in a container may be the host's number
+    pid: Whole  # as the driver gives it, which in a container may be the host's number
     name: str | None = None
     memory_mib: float | None = None
     utilization_pct: float | None = None
-    mig_instance: int | None = None
+    mig_instance: Whole | None = None
 
 
 class MigInstance(msgspec.Struct, omit_defaults=True):
-    id: int | None = None
+    id: Whole | None = None
     uuid: str | None = None
     name: str | None = None
     memory_mib: float | None = None
@@ -25,7 +29,7 @@ class GpuSample(msgspec.Struct, omit_defaults=True):
     """Unknown is None. The counters are named as in `telemetry.Counter`, and as a run folder stores them."""
 
     time_s: float
-    index: int
+    index: Whole
     name: str | None = None
     utilization_pct: float | None = None
     memory_mib: float | None = None
@@ -40,11 +44,11 @@ class GpuSample(msgspec.Struct, omit_defaults=True):
     slowdown_temperature_c: float | None = None
     sm_clock_mhz: float | None = None
     max_sm_clock_mhz: float | None = None
-    throttle: int | None = None
-    pcie_generation: int | None = None
-    max_pcie_generation: int | None = None
-    pcie_width: int | None = None
-    max_pcie_width: int | None = None
+    throttle: Whole | None = None
+    pcie_generation: Whole | None = None
+    max_pcie_generation: Whole | None = None
+    pcie_width: Whole | None = None
+    max_pcie_width: Whole | None = None
     pcie_rx_mb_s: float | None = None
     pcie_tx_mb_s: float | None = None
     nvlink_rx_mb_s: float | None = None

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from whyidle.model.errors import InputError
-from whyidle.readers import kineto, nsys, nsys_report, placement_log, run_folder, streams, telemetry, xplane
+from whyidle.readers import archives, kineto, nsys, nsys_report, placement_log, run_folder, streams, telemetry, xplane
 
 _TRACE_FORMATS = (nsys, nsys_report, xplane, kineto)
 _REPORT = re.compile(rb'\A\s*\{(?=.*"basis"\s*:)(?=.*"(verdict|devices|format)"\s*:)', re.DOTALL)
@@ -38,6 +38,14 @@ class Inputs:
     def size_bytes(self) -> int:
         windows = (path for run in self.runs for path in run.glob("window-*/**/*") if path.is_file())
         return sum(path.stat().st_size for path in (*(path for path, _ in self.traces), *self.telemetry, *windows))
+
+
+class OnlyArchivesError(InputError):
+    """A folder holds nothing to read, unless these do."""
+
+    def __init__(self, message: str, folder: Path, found: list[Path]) -> None:
+        super().__init__(message)
+        self.folder, self.archives = folder, found
 
 
 def discover(paths: Sequence[Path]) -> Inputs:
@@ -83,17 +91,19 @@ def _add_file(inputs: Inputs, path: Path) -> bool:
 
 
 def _add_folder(inputs: Inputs, folder: Path) -> None:
-    found = Inputs()
+    found, packed = Inputs(), []
     for count, path in enumerate(_walk(folder, found)):
         if count >= MOST_FILES:
             raise InputError(f"{folder} holds more than {MOST_FILES:,} files. Name the folder that has the traces.")
         try:
-            if path.is_file():
+            if path.is_file() and archives.recognizes(path):  # first, since a tar shows its files' text
+                packed.append(path)
+            elif path.is_file():
                 _add_file(found, path)
         except (OSError, InputError) as error:
             inputs.warnings.append(f"Skipped {path}: {getattr(error, 'strerror', None) or error}")
     if not (found.traces or found.runs or found.reports or found.logs or found.telemetry):
-        raise InputError(f"{folder} holds no traces. {_WHAT_WE_READ}")
+        raise OnlyArchivesError(f"{folder} holds no traces. {_WHAT_WE_READ}", folder, packed)
     inputs.traces += _latest_session(_without_copies(found.traces), inputs.warnings)
     inputs.runs += found.runs
     if found.traces or found.runs:  # the rest are reports on those, or say less

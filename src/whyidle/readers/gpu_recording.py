@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,14 @@ from whyidle.model.errors import InputError
 from whyidle.model.gpu_lines import FORMAT, MAGIC, Card, Header, Processes
 from whyidle.model.gpu_sample import COUNTERS, GpuSample
 from whyidle.model.telemetry import Link, TelemetryLog
-from whyidle.readers import streams
-from whyidle.readers.gpu_series import SeriesBuilder
+from whyidle.readers import limits, streams
+from whyidle.readers.gpu_series import LATEST_S, SeriesBuilder
 
 _LONGEST_LINE = 4 * 2**20
 _ROWS_AT_ONCE = 16384
+_MOST_GPUS = 20_000  # of all its hosts
 _OBJECTS = msgspec.json.Decoder(Header | Card | Processes)
 _ROW, _ROWS = msgspec.json.Decoder(list[float | None]), msgspec.json.Decoder(list[list[float | None]])
-_DAMAGE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
 class _Version(msgspec.Struct):
@@ -36,8 +35,9 @@ def recognizes(path: Path) -> bool:
 
 def read(path: Path, progress: streams.Progress | None = None) -> TelemetryLog:
     reader = _Reader(path)
-    for line in _lines(path, progress):
-        reader.take(line)
+    for line, ended in streams.lines(path, _LONGEST_LINE, progress):
+        if ended or line.rstrip().endswith((b"]", b"}")):  # else the recorder was writing it
+            reader.take(line)
     return reader.finish()
 
 
@@ -67,17 +67,6 @@ def _utc_offset_s(time_s: float) -> int:
         return 0
 
 
-def _lines(path: Path, progress: streams.Progress | None) -> Iterator[bytes]:
-    """Without an unfinished last line: the recorder was writing it."""
-    rest = b""
-    for chunk in streams.text_chunks(path, progress):
-        *whole, rest = (rest + chunk).split(b"\n")
-        rest = rest[:_LONGEST_LINE]
-        yield from whole
-    if rest.rstrip().endswith((b"]", b"}")):
-        yield rest
-
-
 class _Reader:
     """A file may hold several sessions, of several hosts, each beginning with a header."""
 
@@ -103,7 +92,7 @@ class _Reader:
                 self._header, self._cards = None, {}  # rows under a damaged header have unknown columns
                 self._check(msgspec.json.decode(line, type=_Version))
             self._apply(_OBJECTS.decode(line))
-        except _DAMAGE:
+        except streams.DECODING_ERRORS:
             self._damaged += bool(line.strip())
 
     def finish(self) -> TelemetryLog:
@@ -137,6 +126,8 @@ class _Reader:
             host = self._header.host
             # A restart can renumber the GPUs.
             builder = self._gpus.setdefault((host, record.uuid or record.index), SeriesBuilder(record.index, host))
+            if len(self._gpus) > _MOST_GPUS or len(self._cards) > limits.MOST_GPUS:
+                raise InputError(f"{self._path} names more GPUs than any recording does. Split it by host.")
             builder.describe(record.uuid, record.name, record.mig, record.error)
             self._cards[record.index] = builder
         else:
@@ -145,13 +136,15 @@ class _Reader:
                     self._cards[index].add_process(*process)  # type: ignore[arg-type]
 
     def _flush(self) -> None:
+        if not self._rows:
+            return
         lines, self._rows = self._rows, []
         names = self._header.counters if self._header else []
         rows = [row for row in _decoded(lines) if len(row) == 2 + len(names)]
         table = np.array(rows, np.float64).reshape(-1, 2 + len(names))
         kept = 0
         for index, builder in self._cards.items():
-            own = table[(table[:, 1] == index) & np.isfinite(table[:, 0])]
+            own = table[(table[:, 1] == index) & (table[:, 0] >= 0) & (table[:, 0] < LATEST_S)]
             builder.add(own[:, 0], names, own[:, 2:])
             kept += len(own)
         self._damaged += max(len(lines) - kept, 0)
@@ -160,11 +153,11 @@ class _Reader:
 def _decoded(lines: list[bytes]) -> list[Any]:
     try:
         return _ROWS.decode(b"[" + b",".join(lines) + b"]")
-    except _DAMAGE:
+    except streams.DECODING_ERRORS:
         rows = []
         for line in lines:
             try:
                 rows.append(_ROW.decode(line))
-            except _DAMAGE:
+            except streams.DECODING_ERRORS:
                 continue
         return rows

@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyidle.model.telemetry import Counter, GpuSeries, ProcessUse
+from whyidle.readers.limits import LONGEST_NAME
 
 _KNOWN = frozenset(get_args(Counter))
-_LARGEST = 1e30  # no counter comes near it, and float32 holds it
+_LARGEST = 1e15  # no counter comes near it, and float32 holds its square
+LATEST_S = 2**32  # the year 2106
 
 
 @dataclass(slots=True)
@@ -23,9 +25,13 @@ class _Tally:
     total_pct: float = 0.0
 
 
+def _clipped(text: str | None) -> str | None:
+    return text and text[:LONGEST_NAME]
+
+
 class SeriesBuilder:
     def __init__(self, index: int, host: str | None) -> None:
-        self._series = GpuSeries(index, host)
+        self._series = GpuSeries(index, _clipped(host))
         self._error: str | None = None
         self._times: list[NDArray[np.float64]] = []
         self._blocks: list[dict[str, NDArray[np.floating]]] = []
@@ -37,6 +43,7 @@ class SeriesBuilder:
 
     def describe(self, uuid: str | None, name: str | None, mig: bool, error: str | None) -> None:
         series = self._series
+        uuid, name, error = map(_clipped, (uuid, name, error))
         series.uuid, series.name, series.mig = uuid or series.uuid, name or series.name, mig or series.mig
         self._error = error or self._error
 
@@ -44,7 +51,7 @@ class SeriesBuilder:
         if not len(time_s):
             return
         block = {}
-        for name, column in zip(names, np.where(np.abs(values) < _LARGEST, values, np.nan).T):
+        for name, column in zip(names, np.where((values >= 0) & (values < _LARGEST), values, np.nan).T):
             if name in _KNOWN and not np.isnan(column).all():
                 same = (column == column[0]).all()  # limits and totals seldom change, and need no array
                 block[name] = column[: 1 if same else None].astype(np.float64 if name == "energy_j" else np.float32)
@@ -55,9 +62,13 @@ class SeriesBuilder:
     def add_process(self, pid: int, name: str | None, memory_mib: float | None, utilization_pct: float | None) -> None:
         tally = self._processes.get((pid, name)) or self._processes.setdefault((pid, name), _Tally())
         tally.samples += 1
-        if memory_mib is not None and (tally.peak_mib is None or memory_mib > tally.peak_mib):
+        if (
+            memory_mib is not None
+            and 0 <= memory_mib < _LARGEST
+            and (tally.peak_mib is None or memory_mib > tally.peak_mib)
+        ):
             tally.peak_mib = memory_mib
-        if utilization_pct is not None:
+        if utilization_pct is not None and 0 <= utilization_pct < _LARGEST:
             tally.rated += 1
             tally.total_pct += utilization_pct
 
@@ -75,7 +86,13 @@ class SeriesBuilder:
         for name in dict.fromkeys(name for block in self._blocks for name in block):
             series.columns[cast(Counter, name)] = self._column(name)[order]
         series.processes = [
-            ProcessUse(pid, name, tally.peak_mib, tally.total_pct / tally.rated if tally.rated else None, tally.samples)
+            ProcessUse(
+                pid,
+                _clipped(name),
+                tally.peak_mib,
+                tally.total_pct / tally.rated if tally.rated else None,
+                tally.samples,
+            )
             for (pid, name), tally in self._processes.items()
         ]
         if self._error:

@@ -10,18 +10,20 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from whyidle.model.errors import InputError
+from whyidle.readers.streams import DECODING_ERRORS
 
 _Event = TypeVar("_Event")
 
 MAX_HEADER_BYTES = 64 * 2**20  # process group tables of the largest jobs reach a few MB
 MAX_EVENT_BYTES = 4 * 2**20  # the longest real events, with call stacks, are about 100 KB
-DECODING_ERRORS = (ValueError, msgspec.MsgspecError, RecursionError)
 _CUTS_TRIED = 4
 _ARRAY_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN_OBJECTS = re.compile(rb"\s*,\s*\{")
 _NEXT_EVENT = re.compile(r'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|pid|ts|args)")')
 _SEPARATORS = re.compile(r"[\s,]*")
 _NOT_A_NUMBER = re.compile(rb"(?<=[:\[,\s])-?(?:nan|inf)(?=\s*[,\]}])")
+_EVENT_KEY = re.compile(rb'"ph"\s*:\s*"X"')
+_LONGEST_TOKEN = 16  # but for strings; the decoder blames the start of one that is cut
 _LENIENT = json.JSONDecoder(strict=False)
 
 
@@ -58,7 +60,8 @@ class EventStream(Generic[_Event]):
         if not self._ended:
             events, pending = self._decode_each(pending, last=True)
             yield events
-        self.truncated = not self._ended
+        # Events after the array's end show that damage made an inner list look like it.
+        self.truncated = not self._ended or bool(_EVENT_KEY.search(pending + tail))
         self.mid_event = self.truncated and bool(pending.strip() or self.dropped)
         self.metadata = _members(head + b'"":0}') | (_members(b'{"":0' + pending + tail) if self._ended else {})
 
@@ -90,7 +93,7 @@ class EventStream(Generic[_Event]):
         return None
 
     def _decode_each(self, data: bytes, last: bool) -> tuple[list[_Event], bytes]:
-        data, mended = _NOT_A_NUMBER.subn(b"null", data)
+        data, mended = _mended(data)
         self.repaired += mended
         if mended and not last and (decoded := self._decode_fast(data)):
             return decoded
@@ -104,9 +107,9 @@ class EventStream(Generic[_Event]):
                 return events, data[position + 1 :]
             try:
                 _, end = _LENIENT.raw_decode(text, position)
-            except (ValueError, RecursionError):
+            except DECODING_ERRORS as error:
                 overlong = len(text) - position > MAX_EVENT_BYTES
-                following = _NEXT_EVENT.search(text, position)
+                following = None if _is_cut(error) and not overlong else _NEXT_EVENT.search(text, position)
                 if following and (last or overlong or _NEXT_EVENT.search(text, following.end())):
                     self.dropped += 1
                     position = following.end()
@@ -132,6 +135,27 @@ class EventStream(Generic[_Event]):
         return event
 
 
+def _is_cut(error: Exception) -> bool:
+    """Whether the text only ended too soon. Objects inside such an event must not be taken for the next ones."""
+    if not isinstance(error, json.JSONDecodeError):
+        return False
+    return error.msg.startswith("Unterminated") or error.pos >= len(error.doc) - _LONGEST_TOKEN
+
+
+def _mended(data: bytes) -> tuple[bytes, int]:
+    """With null for each bare nan and inf. `data` begins outside any string."""
+    pieces, kept, seen, quotes = [], 0, 0, 0
+    for match in _NOT_A_NUMBER.finditer(data):
+        if (line := data.rfind(b"\n", seen, match.start())) >= 0:  # so that a stray quote misleads for one line only
+            seen, quotes = line, 0
+        quotes += data[seen : match.start()].replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"')
+        seen = match.start()
+        if quotes % 2 == 0:
+            pieces.append(data[kept : match.start()])
+            kept = match.end()
+    return b"null".join([*pieces, data[kept:]]), len(pieces)
+
+
 def decode_leniently(decoder: msgspec.json.Decoder[_Event], data: bytes) -> _Event | None:
     try:
         return decoder.decode(msgspec.json.encode(_LENIENT.decode(data.decode(errors="replace"))))
@@ -141,7 +165,7 @@ def decode_leniently(decoder: msgspec.json.Decoder[_Event], data: bytes) -> _Eve
 
 def _members(data: bytes) -> dict[str, Any]:
     try:
-        members, _ = _LENIENT.raw_decode(_NOT_A_NUMBER.sub(b"null", data).decode(errors="replace").lstrip())
-    except (ValueError, RecursionError):
+        members, _ = _LENIENT.raw_decode(_mended(data)[0].decode(errors="replace").lstrip())
+    except DECODING_ERRORS:
         return {}
     return members if isinstance(members, dict) else {}

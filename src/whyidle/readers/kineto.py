@@ -10,7 +10,7 @@ from typing import Any
 
 from whyidle.model.errors import InputError
 from whyidle.model.timeline import Gpu, Timeline
-from whyidle.readers import json_blocks, pool, streams
+from whyidle.readers import json_blocks, limits, pool, streams
 from whyidle.readers.builder import TimelineBuilder
 from whyidle.readers.json_events import EventStream
 from whyidle.readers.kineto_events import Collector, Event, integer
@@ -112,11 +112,11 @@ def _apply_metadata(timeline: Timeline, metadata: dict[str, Any]) -> None:
         timeline.rank = rank if rank >= 0 else None
         timeline.world_size = integer(distributed.get("world_size"), 0) or None
     devices = metadata.get("deviceProperties") or metadata.get("computeProperties")
-    for position, device in enumerate(devices if isinstance(devices, list) else []):
+    for position, device in enumerate(devices[: limits.MOST_GPUS] if isinstance(devices, list) else []):
         if isinstance(device, dict):
             major, minor = integer(device.get("computeMajor"), 0), integer(device.get("computeMinor"), 0)
             timeline.gpus[integer(device.get("id"), position)] = Gpu(
-                str(device.get("name") or "") or None,
+                str(device.get("name") or "")[: limits.LONGEST_NAME] or None,
                 integer(device.get("totalGlobalMem"), 0) or None,
                 (major, minor) if major else None,
             )

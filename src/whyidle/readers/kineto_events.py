@@ -13,7 +13,7 @@ import numpy as np
 
 from whyidle.model.intervals import Ints, Mask
 from whyidle.model.timeline import NO_CORRELATION, Detail, Kind, Role
-from whyidle.readers import json_events, names, torch_shapes
+from whyidle.readers import json_events, limits, names, streams, torch_shapes
 from whyidle.readers.builder import TimelineBuilder
 
 _Id = int | str | None
@@ -31,6 +31,7 @@ _HOST_ROLES = {
 }
 _OTHER_ACCELERATOR = re.compile(r"(mtia|xpu|hpu|npu|privateuse1)_")
 _LARGEST_US = 4e15  # twice this, in nanoseconds, still fits in 64 bits
+_MOST_REMEMBERED = 200_000
 _IGNORED, _OP, _CALL, _MATRIX, _SPAN = range(5)  # the sorts of event, by which of their arguments are needed
 
 
@@ -88,6 +89,8 @@ class Collector:
         self._details = _Memo(self._span_detail)
 
     def add(self, events: list[Event]) -> None:
+        if len(self._rows) > _MOST_REMEMBERED:  # Python frames' names hold addresses, and most are ignored
+            self._rows.clear()
         rows = _looked_up(self._rows, map(attrgetter("ph", "cat", "name"), events))
         wanted = self._meanings[rows, 0] != _IGNORED
         events, (sort, what, name, detail) = _chosen(events, wanted), self._meanings[rows[wanted]].T.copy()
@@ -119,7 +122,7 @@ class Collector:
         self.builder.add_spans(*(each[is_span] for each in (start, end, name, correlation, detail, what)), thread)
 
     def _interpret(self, key: tuple[str, str | None, str | None]) -> int:
-        category, name = (key[1] or "").lower(), key[2] or ""
+        category, name = (key[1] or "").lower(), (key[2] or "")[: limits.LONGEST_NAME]
         if key[0] != "X":
             return 0
         what: Kind | Role | None = _DEVICE_KINDS.get(category)
@@ -156,13 +159,13 @@ class Collector:
             elements = max(integer(own.elements_in, 0), integer(own.elements_out, 0))
             size[row] = integer(elements * torch_shapes.element_bytes(own.dtype or ""), 0)
             group = f"{own.group} {bytes(own.ranks).decode(errors='replace')}"
-            facts = Detail(group=group, group_size=integer(own.group_size, 0), collective=own.collective or "")
+            facts = Detail(group=group, group_size=integer(own.group_size, 0), collective=(own.collective or "")[:100])
             detail[row] = self.builder.details[facts]
         device = _integers([each.device for each in args], -1)
         if (device < 0).any():
             device = np.where(device < 0, _integers([each.pid for each in events], 0), device)
-        streams = (event.tid if own.stream is None else own.stream for event, own in zip(events, args))
-        return detail, device, _looked_up(self.builder.streams, streams), size
+        queues = (event.tid if own.stream is None else own.stream for event, own in zip(events, args))
+        return detail, device, _looked_up(self.builder.streams, queues), size
 
     def _span_details(self, events: list[Event], is_matrix: Mask) -> Ints:
         keys = (
@@ -188,7 +191,7 @@ def _arguments(events: list[Event]) -> list[_Args]:
     texts = list(map(attrgetter("args"), events))
     try:
         return _MANY_ARGS.decode(b"[%b]" % b",".join(texts))
-    except json_events.DECODING_ERRORS:
+    except streams.DECODING_ERRORS:
         return [json_events.decode_leniently(_ONE_ARGS, bytes(text)) or _Args() for text in texts]
 
 

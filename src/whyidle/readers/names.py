@@ -61,7 +61,8 @@ _ANNOTATION_ROLES = [
     (re.compile(r"optim(izer)?[\s_.]?step(\(\))?", re.I), Role.OPTIMIZER),
 ]
 
-_FRAME = re.compile(r"(.+?)\((\d{1,9})\): (.*)")
+_FRAME = re.compile(r"(.+?)\((\d{1,9})\): (.*)", re.DOTALL)
+_LONGEST_FRAME = 5000  # a path has at most 4096 characters
 _LIBRARY_FRAME_ROLES = [
     (re.compile(r"torch/serialization\.py\(\d+\): save$|safetensors/\w+\.py\(\d+\): save"), Role.CHECKPOINT),
     (re.compile(r"distributed/checkpoint/state_dict_saver\.py\(\d+\): save$"), Role.CHECKPOINT),
@@ -119,7 +120,7 @@ def python_role(frame: str) -> Role | None:
 
 def user_location(frame: str) -> Location | None:
     """The place in a frame spelled `path(line): function`, unless it is in a library."""
-    match = _FRAME.fullmatch(frame)
+    match = _FRAME.fullmatch(frame[:_LONGEST_FRAME])
     if not match:
         return None
     path = match[1].replace("\\", "/")

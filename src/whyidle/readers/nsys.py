@@ -15,7 +15,7 @@ import numpy as np
 from whyidle.model.errors import InputError
 from whyidle.model.intervals import Ints
 from whyidle.model.timeline import NO_CORRELATION, Gpu, Kind, Role, Timeline
-from whyidle.readers import names, streams
+from whyidle.readers import limits, names, streams
 from whyidle.readers.builder import Interner, TimelineBuilder
 from whyidle.readers.sqlite_columns import NULL, SEPARATOR, Database
 
@@ -28,6 +28,9 @@ _DIRECTIONS = {
     2: "DtoH",
     3: "HtoA",
     4: "AtoH",
+    5: "AtoA",
+    6: "AtoD",
+    7: "DtoA",
     8: "DtoD",
     9: "HtoH",
     10: "PtoP",
@@ -65,7 +68,9 @@ def read(path: Path, progress: streams.Progress | None = None) -> list[Timeline]
 class _Export:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._strings: dict[int, str] = {key: str(text) for key, text in database.rows("StringIds", "id", "value")}
+        self._strings: dict[int, str] = {
+            key: str(text)[: limits.LONGEST_NAME] for key, text in database.rows("StringIds", "id", "value")
+        }
         self._builders: defaultdict[int, TimelineBuilder] = defaultdict(TimelineBuilder)
 
     def timelines(self, source: str) -> list[Timeline]:
@@ -97,6 +102,7 @@ class _Export:
                 for process, rows in _by_process(batch):
                     start, end, correlation, _pid, device, stream, *naming = (column[rows] for column in batch)
                     builder, zeros = self._builders[process], np.zeros_like(start)
+                    limits.at_most(len(self._builders), limits.MOST_PROCESSES, "processes")
                     size = naming.pop(0) if "bytes" in own else zeros
                     keys, position = _distinct(naming or [zeros])
                     meanings = (self._op(table, key) for key in keys)
@@ -138,15 +144,15 @@ class _Export:
     def _gpus(self, process: int) -> dict[int, Gpu]:
         columns = ("id", "name", "totalMemory", "computeMajor", "computeMinor")
         by_id = {
-            key: Gpu(str(name) if name else None, memory, (major, minor or 0) if major else None)
+            key: Gpu(str(name)[: limits.LONGEST_NAME] if name else None, memory, (major, minor or 0) if major else None)
             for key, name, memory, major, minor in self.database.rows("TARGET_INFO_GPU", *columns)
-            if all(isinstance(each, int | None) for each in (memory, major, minor))
+            if isinstance(key, int) and all(isinstance(each, int | None) for each in (memory, major, minor))
         }
         # CUDA_VISIBLE_DEVICES renumbers the GPUs for each process.
         renumbered = {
             cuda_id: by_id[gpu_id]
             for gpu_id, cuda_id, pid in self.database.rows("TARGET_INFO_CUDA_DEVICE", "gpuId", "cudaId", "pid")
-            if gpu_id in by_id and pid == process % 2**_THREAD_BITS
+            if gpu_id in by_id and isinstance(cuda_id, int) and pid == process % 2**_THREAD_BITS
         }
         return renumbered or by_id
 
@@ -183,4 +189,6 @@ def _call_meaning(text: str) -> tuple[str, Role]:
 @lru_cache(maxsize=2**14)
 def _range_meaning(text: str) -> tuple[str, Role]:
     name = _OP_SUFFIX.sub("", text)
-    return name, names.op_role(name) if name != text else names.annotation_role(name)
+    # `emit_nvtx` numbers the user's own `record_function` ranges just as it does ops.
+    is_op = name != text and ("::" in name or "Backward" in name)
+    return name, names.op_role(name) if is_op else names.annotation_role(name)

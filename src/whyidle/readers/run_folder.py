@@ -5,19 +5,24 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
 from whyidle.model.errors import InputError
 from whyidle.model.recording import Facts, GpuSample, Manifest, Recording, Run, Sample, Stack, Window
-from whyidle.readers import kineto, streams, xplane
+from whyidle.readers import kineto, limits, streams, xplane
+from whyidle.readers.gpu_series import LATEST_S
 
 FORMAT = 1
 MANIFEST = "run.json"
 GPU_SAMPLES = "gpus.jsonl"
 _LONGEST_LINE = 64 * 2**20
+_LARGEST = 2**64
+_MOST_STEPS = 10**12
+_STATES = ("loop", "model", "backward", "input", "garbage")  # those that every format has, and the ledger needs
+_Count = Annotated[int, msgspec.Meta(ge=0, le=10**18)]  # also of nanoseconds: 31 years, and a few add up in 64 bits
 
 
 class _Record(msgspec.Struct, tag_field="type"):
@@ -47,10 +52,10 @@ class _Training(_Record, tag="training"):
 
 
 class _Progress(_Record, tag="progress"):
-    now_ns: int
-    rows: list[list[int]]
+    now_ns: _Count
+    rows: list[list[Annotated[int, msgspec.Meta(ge=-(10**18), le=10**18)]]]
     stacks: list[Stack]
-    samples: list[tuple[str, int, int, int]]
+    samples: list[tuple[str, int, _Count, _Count]]
     last: bool
 
 
@@ -69,12 +74,13 @@ def recognizes(folder: Path) -> bool:
 def read(folder: Path, progress: streams.Progress | None = None, windows: bool = True) -> Run:
     try:
         manifest = msgspec.json.decode(next(streams.text_chunks(folder / MANIFEST)), type=Manifest)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        limits.check_values(manifest.exit_code, _LARGEST, "exit_code")
+    except streams.DECODING_ERRORS as error:
         raise InputError(f"{folder / MANIFEST} is damaged ({error}). Copy the run folder again.") from None
     if manifest.format > FORMAT:
         raise InputError(f"{folder} was written by a newer whyidle ({manifest.whyidle}). Run: pip install -U whyidle")
     warnings: list[str] = []
-    everyone = [_read_process(path, warnings) for path in sorted(folder.glob("*-*.jsonl"))]
+    everyone = [_read_process(path, warnings) for path in sorted(folder.glob("*-*.jsonl")) if path.is_file()]
     processes = [recording for recording in everyone if not recording.is_worker and recording.facts.clock.states]
     for recording in processes:
         own = recording.host, recording.pid
@@ -86,9 +92,8 @@ def read(folder: Path, progress: streams.Progress | None = None, windows: bool =
     return Run(str(folder), manifest, processes, _read_gpu_samples(folder / GPU_SAMPLES), warnings)
 
 
-def _lines(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from (line for line in iter(lambda: file.readline(_LONGEST_LINE), b"") if line.strip())
+def _lines(path: Path) -> Iterator[tuple[bytes, bool]]:
+    return ((line, ended) for line, ended in streams.lines(path, _LONGEST_LINE) if line.strip())
 
 
 def _read_process(path: Path, warnings: list[str]) -> Recording:
@@ -102,11 +107,11 @@ def _read_process(path: Path, warnings: list[str]) -> Recording:
         known = [key for key in hits if 0 <= key[1] < len(recording.stacks)]
         return [Sample(key[0], recording.stacks[key[1]], hits[key], weights[key]) for key in known]
 
-    for line in _lines(path):
+    for line, ended in _lines(path):
         try:
             record = _RECORDS.decode(line)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            if line.endswith(b"\n"):  # else the job was writing it
+        except streams.DECODING_ERRORS:
+            if ended:  # else the job was writing it
                 warnings.append(f"{path} is damaged; the report covers the part before the damage.")
             break
         if isinstance(record, _Process):
@@ -132,17 +137,37 @@ def _read_process(path: Path, warnings: list[str]) -> Recording:
                 weights[state, stack] += ns
     recording.samples = samples()
     try:
+        limits.check_values([facts, recording.window and msgspec.structs.asdict(recording.window)], _LARGEST)
         recording.facts = msgspec.convert(facts, Facts)
         width = 3 + len(recording.facts.clock.states)
         whole = [row for _, row in sorted(rows.items()) if len(row) == width]
         recording.rows = np.array(whole, np.int64).reshape(-1, width)
-    except (msgspec.ValidationError, OverflowError) as error:
+        _check_clock(recording)
+    except streams.DECODING_ERRORS as error:
         warnings.append(f"{path} is damaged ({error}) and was left out.")
         return Recording()
     if recording.window:
         window = recording.window
         window.samples = [(time, stack) for time, stack in window.samples if 0 <= stack < len(recording.stacks)]
     return recording
+
+
+def _check_clock(recording: Recording) -> None:
+    clock, rows = recording.facts.clock, recording.rows
+    if clock.states and (not set(_STATES) <= set(clock.states) or len(set(clock.states)) < len(clock.states)):
+        raise ValueError("its clock lacks a state")
+    if not len(rows):
+        return
+    if (
+        not 0 <= rows[0, 0] <= rows[-1, 0] <= _MOST_STEPS
+        or not clock.started_ns < rows[0, 2]
+        or (np.diff(rows[:, 2]) < 0).any()
+    ):
+        raise ValueError("its steps or its clock run backwards")
+    # Two threads can race for the clock, and leave a total a little short.
+    rows[:, 3:] = np.maximum.accumulate(np.maximum(rows[:, 3:], 0))
+    if rows[-1, 3:].sum(dtype=float) > 10**18 or (len(rows) > 1 and (rows[0, 3:] == rows[-1, 3:]).all()):
+        raise ValueError("its steps take an impossible time")
 
 
 def _read_window(folder: Path, recording: Recording, warnings: list[str], progress: streams.Progress | None) -> None:
@@ -154,15 +179,16 @@ def _read_window(folder: Path, recording: Recording, warnings: list[str], progre
         if not traces:
             raise InputError(f"{home} holds no trace.")
         recording.timeline = traces[0][0].read(traces[0][1], progress)[0]
-    except (InputError, OSError) as error:
-        warnings.append(f"The profiler's window could not be read, so only host timings are shown. {error}")
+    except (InputError, OSError, limits.ExceededError) as error:
+        why = error.of(home) if isinstance(error, limits.ExceededError) else error
+        warnings.append(f"The profiler's window could not be read, so only host timings are shown. {why}")
 
 
 def _read_gpu_samples(path: Path) -> list[GpuSample]:
     samples = []
-    for line in _lines(path) if path.is_file() else ():
+    for line, _ in _lines(path) if path.is_file() else ():
         try:
             samples.append(msgspec.json.decode(line, type=GpuSample))
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except streams.DECODING_ERRORS:
             break
-    return samples
+    return [sample for sample in samples if 0 <= sample.time_s < LATEST_S]

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import islice, pairwise, starmap
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from whyidle.readers import pool
 NULL = -(2**62)
 SEPARATOR = "\x1f"
 _BATCH_ROWS = 50_000
-_MOST_BATCHES = 100_000  # row ids need not be dense
+_LEAST_ROW_BYTES = 8
 _LONGEST_TEXT = 1000
 
 
@@ -85,5 +86,9 @@ class Database:
                 pass
         if not all(isinstance(end, int) for end in ends):
             return []
-        step = max(_BATCH_ROWS, (ends[1] - ends[0]) // _MOST_BATCHES)
-        return [range(first, min(first + step, ends[1] + 1)) for first in range(ends[0], ends[1] + 1, step)]
+        first, last = ends
+        if last - first < self._path.stat().st_size // _LEAST_ROW_BYTES:
+            return [range(start, min(start + _BATCH_ROWS, last + 1)) for start in range(first, last + 1, _BATCH_ROWS)]
+        # The ids are far apart, so only reading them tells where the rows are.
+        ids = (each for (each,) in self._selected(f"SELECT rowid FROM {table} NOT INDEXED") if isinstance(each, int))
+        return list(starmap(range, pairwise([*sorted(islice(ids, 0, None, _BATCH_ROWS)), last + 1])))

@@ -8,7 +8,10 @@ import re
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from pathlib import Path
+
+import msgspec
 
 from whyidle.model.errors import InputError
 
@@ -18,14 +21,15 @@ CHUNK_BYTES = 256 * 1024  # small enough that a chunk's events stay in the CPU's
 # Real traces compress 10 to 40 times. Far past that, the file is a decompression bomb.
 MAX_EXPANSION = 500
 _EXPANSION_ALLOWANCE_BYTES = 64 * 2**20
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
+DECODING_ERRORS = (ValueError, msgspec.MsgspecError, RecursionError)  # of JSON; the last is for deep nesting
 _WIDE_TEXT = re.compile(rb"(?:[\t\n\r\x1b -~]\0){8}")  # UTF-16 with no byte order mark
 
 
 def chunks(path: Path, progress: Progress | None = None) -> Iterator[bytes]:
     """The file's content, gunzipped if need be. A cut or damaged archive just ends early."""
     with path.open("rb") as file:
-        packed = file.read(2) == _GZIP
+        packed = file.read(2) == GZIP
         file.seek(0)
         blocks = _counted(iter(lambda: file.read(CHUNK_BYTES), b""), progress)
         yield from _gunzipped(blocks, path) if packed else blocks
@@ -46,9 +50,36 @@ def text_chunks(path: Path, progress: Progress | None = None) -> Iterator[bytes]
         yield decoder.decode(chunk).encode()
 
 
+def whole_text(path: Path, most_bytes: int, kind: str) -> bytes:
+    """For a format that is decoded in one piece."""
+    parts, size = [], 0
+    for chunk in text_chunks(path):
+        parts.append(chunk)
+        if (size := size + len(chunk)) > most_bytes:
+            raise InputError(f"{path} is larger than any {kind} ({most_bytes >> 20} MB). Check the path.")
+    return b"".join(parts)
+
+
+def lines(path: Path, longest_bytes: int, progress: Progress | None = None) -> Iterator[tuple[bytes, bool]]:
+    """Each with whether it was ended. A longer line is cut, and so will not decode."""
+    pieces: list[bytes] = []
+    size = 0
+    for chunk in text_chunks(path, progress):
+        first, *others = chunk.split(b"\n")
+        if size <= longest_bytes:
+            pieces.append(first)
+            size += len(first)
+        if others:
+            yield b"".join(pieces), True
+            pieces = [others.pop()]
+            size = len(pieces[0])
+            yield from zip(others, repeat(True))
+    yield b"".join(pieces), False
+
+
 def is_packed(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(2) == _GZIP
+        return file.read(2) == GZIP
 
 
 @contextlib.contextmanager

@@ -11,6 +11,8 @@ from whyidle.model.timeline import Detail
 # Only the innermost op of each family is listed, so nothing is counted twice. The value is the first factor's position.
 _PRODUCTS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1, "aten::baddbmm": 1, "aten::_scaled_mm": 0}
 MATRIX_OPS = {*_PRODUCTS, "aten::convolution", "aten::convolution_backward"}
+_MOST_AXES = 8
+_MOST_FLOPS = 1e24  # of one op; years of a GPU's work
 
 _PRECISIONS = {"float": "fp32", "double": "fp64", "half": "fp16", "bfloat16": "bf16", "float8": "fp8"}
 _ELEMENT_BYTES = {
@@ -21,6 +23,10 @@ _ELEMENT_BYTES = {
     "float8": 1,
     "long": 8,
     "int": 4,
+    "short": 2,
+    "complexfloat": 8,
+    "complexdouble": 16,
+    "bool": 1,
     "byte": 1,
     "char": 1,
 }
@@ -37,10 +43,11 @@ def describe(op: str, dims: bytes, types: bytes, values: bytes) -> Detail:
         shapes, first = json.loads(dims), _PRODUCTS.get(op, 0)
         dtype = _PRECISIONS.get(_plain(json.loads(types)[first]), "") if types else ""
         left, right = (tuple(map(int, shape)) for shape in shapes[first : first + 2])
-        if op in _PRODUCTS:
-            return Detail(shapes=(left, right), dtype=dtype, flops=2.0 * prod(left) * right[-1])
-        return Detail(shapes=(left, right), dtype=dtype, flops=_convolution_flops(op, shapes, values))
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
+        if not all(len(shape) <= _MOST_AXES and min(shape) >= 0 and prod(shape) < 2**63 for shape in (left, right)):
+            return Detail()
+        flops = 2.0 * prod(left) * right[-1] if op in _PRODUCTS else _convolution_flops(op, shapes, values)
+        return Detail(shapes=(left, right), dtype=dtype, flops=flops if 0 < flops < _MOST_FLOPS else 0.0)
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
         return Detail()
 
 
@@ -49,6 +56,7 @@ def _convolution_flops(op: str, shapes: list[Any], values: bytes) -> float:
     if not values:
         return 0.0
     arguments: list[Any] = [json.loads(value.lower()) if value else None for value in json.loads(values)]
+    shapes = [[float(size) for size in shape] for shape in shapes[:3]]  # a list times a number would be a longer list
     if op == "aten::convolution_backward":
         gradient, image, weight = shapes[:3]
         positions = image if arguments[7] else gradient

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from whyidle.model.errors import InputError
 from whyidle.model.timeline import Timeline
-from whyidle.readers import remote, streams
+from whyidle.readers import limits, remote, streams
 
 
 class TraceFile(NamedTuple):
@@ -27,6 +27,8 @@ class TraceFile(NamedTuple):
             with self.local() as path:
                 try:
                     timelines: list[Timeline] = importlib.import_module(self.reader).read(path, progress)
+                except limits.ExceededError as error:
+                    raise error.of(self.name) from None
                 except InputError as error:
                     raise InputError(str(error).replace(str(path), self.name)) from None
         except OSError as error:

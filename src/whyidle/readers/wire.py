@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from mmap import mmap
 
+from whyidle.readers.limits import LONGEST_NAME
+
 Buffer = bytes | mmap
 Field = tuple[int, int, int]  # number; then an integer and -1, or the start and end of some bytes
 _VARINT, _FIXED64, _LENGTH, _FIXED32 = 0, 1, 2, 5
@@ -22,6 +24,8 @@ def fields(data: Buffer, position: int, end: int) -> Iterator[Field]:
         position += 1
         if tag > 127:
             tag, position = varint(data, position - 1)
+        if tag < 8:  # as in the zeros that a crash leaves
+            raise MalformedError("field 0")
         wire_type = tag & 7
         if wire_type in (_VARINT, _LENGTH):
             value = data[position]
@@ -61,4 +65,4 @@ def signed(value: int) -> int:
 
 
 def text(data: Buffer, start: int, end: int) -> str:
-    return data[start : max(end, start)].decode(errors="replace")
+    return data[start : min(max(end, start), start + LONGEST_NAME)].decode(errors="replace")

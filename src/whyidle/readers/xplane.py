@@ -19,12 +19,17 @@ _NO_ROLE = -1
 _PLANE_NAME = re.compile(rb"\A\x0a.{1,24}?\x12.(/host:|/device:|Task Environment|Host Threads|#Chip)", re.DOTALL)
 _GPU_PLANE = re.compile(r"/device:GPU:(\d{1,6})")
 _OTHER_PLANE = re.compile(r"/device:(TPU)")
-_DRIVER_CALL = re.compile(r"(cu|cuda|hip)[A-Z]\w+$")
-_COPY = re.compile(r"Memcpy(?:([HDP])(?:2|to|To)([HDP]))?")
+_DRIVER_CALL = re.compile(r"(cu|cuda|hip)[A-Z]\w+( \(CudaGraph:\d+\))?$")
+_COPY = re.compile(r"(?:Memcpy|UM_BYTES_TRANSFER_)(?:([HDP])(?:2|to|To|TO)([HDP]))?")
+# CUPTI's collector also puts on streams how long an allocation lives, page faults, and waits. None is work.
+_NOT_WORK = re.compile(r"Memory [a-z_]+$|UM_(?!BYTES_TRANSFER)|cu(\w+Synchronize|StreamWaitEvent)$|unknown synchr")
 _SIZE = re.compile(r"(?:size|num_bytes):(\d{1,18})")
 _MEMORY_KINDS = re.compile(r"kind_src:(\w+) kind_dst:(\w+)")
 # Bookkeeping that spans the time in which an executor merely waits, and so is no evidence of dispatch.
-_IGNORED = re.compile(r"ThreadpoolListener|end: |Memory(A|Dea)llocation|ExecutorPropagateOutputs|\w+(Produce|Consume)$")
+# NVTX ranges are left out too: they bear a correlation id without being launches.
+_IGNORED = re.compile(
+    r"ThreadpoolListener|end: |Memory(A|Dea)llocation|ExecutorPropagateOutputs|\w+(Produce|Consume)$|NVTX:"
+)
 _CPU_KERNEL = re.compile(r"KernelAndDeviceOp::Run|[^\s:]+:[A-Z_]\w*$")
 _PYTHON_ROLES = [
     (re.compile(r"\$(api|array)\.py:\d+ (block_until_ready|_value)$"), Role.SYNC),
@@ -75,7 +80,7 @@ def _read(data: wire.Buffer, source: str, progress: streams.Progress | None) -> 
     tensorflow = any(name.startswith(("ExecutorState", "EagerExecute")) for name in timeline.names)
     timeline.framework = "tensorflow" if tensorflow else "jax" if jax else None
     timeline.unseen_accelerator = next((m[1] for p in space.planes if (m := _OTHER_PLANE.match(p.name))), None)
-    timeline.warnings += [f"{source}: the profiler reported: {message[:200]}" for message in space.messages[:3]]
+    timeline.warnings += [f"{source}: the profiler reported: {message[:200]}" for message in space.messages]
     if not space.complete:
         timeline.incomplete = True
         timeline.warnings.append(f"{source} is truncated; the report covers the part that could be read.")
@@ -112,7 +117,10 @@ def _read_stream(builder: TimelineBuilder, plane: xspace.Plane, line: xspace.Lin
                     int(m[1]) if (m := _SIZE.search(details)) else 0,
                 )
         shared = events.start_ns, events.end_ns, name, _correlations(stats["correlation_id"], len(name)), zeros
-        builder.add_ops(*shared, kind, zeros + device, zeros + builder.streams[line.id], size)
+        columns: tuple[Ints, ...] = *shared, kind, zeros + device, zeros + builder.streams[line.id], size
+        if not (is_work := np.array([not _NOT_WORK.match(text) for text in texts])).all():
+            columns = tuple(column[is_work[position]] for column in columns)
+        builder.add_ops(*columns)
 
 
 @lru_cache(maxsize=2**14)
@@ -148,7 +156,7 @@ def _read_thread(builder: TimelineBuilder, plane: xspace.Plane, line: xspace.Lin
         rows = stats["hlo_op"].message
         role[rows[role[rows] == Role.LABEL]] = Role.CPU_KERNEL
         rows = stats["correlation_id"].message
-        rows = rows[~np.isin(role[rows], (Role.API, Role.SYNC, Role.ALLOCATE, Role.COPY))]
+        rows = rows[~np.isin(role[rows], (Role.API, Role.SYNC, Role.ALLOCATE, Role.COPY, Role.COMPILE))]
         role[rows] = np.where(is_copy[rows], Role.COPY, Role.LAUNCH)
         role[stats["tf_function_call"].message] = Role.CALL
         role[stats["step_num"].message] = Role.STEP

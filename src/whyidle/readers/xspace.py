@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from whyidle.model.intervals import Ints, Mask
-from whyidle.readers import wire, wire_columns
+from whyidle.readers import limits, wire, wire_columns
 from whyidle.readers.wire import Buffer, fields
 
 Span = tuple[int, int]
 Stats = dict[str, int | str]
+_MOST_MESSAGES = 3
+_MOST_OWN_STATS = 1000  # a plane has a dozen
 
 
 class Events(NamedTuple):
@@ -97,9 +99,10 @@ def parse(data: Buffer) -> Space:
             space.complete = end <= len(data)
             if number == 1 and end >= 0:
                 space.planes.append(Plane(data, complete=False))
+                limits.at_most(len(space.planes), limits.MOST_PROCESSES, "planes")
                 _fill_plane(space.planes[-1], start, end)
                 space.planes[-1].complete = space.complete
-            elif number in (2, 3):
+            elif number in (2, 3) and len(space.messages) < _MOST_MESSAGES:
                 space.messages.append(wire.text(data, start, end))
     except (IndexError, wire.MalformedError):
         space.complete = False
@@ -113,10 +116,11 @@ def _fill_plane(plane: Plane, position: int, limit: int) -> None:
             plane.name = wire.text(data, start, end)
         elif number == 3:
             plane.lines.append(_line(data, start, end))
+            limits.at_most(len(plane.lines), limits.MOST_THREADS, "threads or streams")
         elif number in (4, 5):
             key, name = _named_entry(data, start, end)
             (plane.event_names if number == 4 else plane.stat_names)[key] = name
-        elif number == 6:
+        elif number == 6 and len(plane.own_stats) < _MOST_OWN_STATS:
             plane.own_stats.append((start, end))
 
 

@@ -54,7 +54,7 @@ def table(rows: list[tuple[bool, list[str]]], width: int) -> list[Text]:
     widths[0] = min(widths[0], max(width - sum(widths[1:]) - 2 * len(widths[1:]), _NARROWEST_NAME))
     lines = []
     for heading, (name, *cells) in rows:
-        name = safe(name)
+        name = safe(name[-2 * width :])
         while cell_len(name) > widths[0]:  # hosts and GPUs differ at the end of their names
             name = "…" + name[2:]
         rest = "".join(" " * (room + 2 - cell_len(safe(cell))) + cell for cell, room in zip(cells, widths[1:]))
