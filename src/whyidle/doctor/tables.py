@@ -27,6 +27,7 @@ _TENSORFLOW_BUILDS = {
     range(15, 16): ((12, 2), (8, 9)),
     range(16, 18): ((12, 3), (8, 9)),
     range(18, 21): ((12, 5), (9, 3)),
+    range(22, 23): ((12, 5), (9, 10)),  # from what the wheel's `and-cuda` extra requires
 }
 # Source: tensorflow.org/install/pip, "Windows Native".
 LAST_WINDOWS_TENSORFLOW = (2, 10)
@@ -50,7 +51,9 @@ def tensorflow_build(release: Version) -> tuple[Version, Version]:
 
 
 def torch_index(driver: Version, capability: Version) -> str:
-    """The wheel index that suits a driver and a card. Source: pytorch.org/get-started/previous-versions."""
+    """The wheel index that suits a driver and a card. Source: RELEASE.md in PyTorch's repository."""
     if (driver and driver[0] < _DRIVER_FOR_CUDA[(12,)]) or (capability and capability < FIRST_MAXWELL):
         return "cu118"
-    return "cu128" if capability >= FIRST_BLACKWELL else "cu126"
+    if capability < FIRST_BLACKWELL:
+        return "cu126"
+    return "cu130" if driver and driver[0] >= _DRIVER_FOR_CUDA[(13,)] else "cu128"  # which ends at PyTorch 2.11
