@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from whyidle.doctor import facts, gather, judge
+from whyidle.launch.folder import write_atomically
 from whyidle.readers import run_folder
 from whyidle.system import platform
 
@@ -21,7 +22,7 @@ def save_facts(folder: Path) -> None:
     job, machine = training[0].job, training[0].machine
     if job.framework and machine.python:
         seen = gather.gather(machine.python, [job.framework], _TIMEOUT_S, machine.variables)
-        (folder / _FACTS_FILE).write_bytes(facts.encode(seen))
+        write_atomically(folder / _FACTS_FILE, [facts.encode(seen)], private=True)
 
 
 def reason(folder: Path) -> tuple[str, str] | None:

@@ -70,6 +70,7 @@ def report(home: Path | None, options: argparse.Namespace, stream: TextIO, name_
     from whyidle import analysis
     from whyidle.cli import output
     from whyidle.cli.deliver import deliver
+    from whyidle.launch.folder import write_atomically
     from whyidle.report import stored
 
     if home is None or not (home / "run.json").exists():
@@ -79,8 +80,8 @@ def report(home: Path | None, options: argparse.Namespace, stream: TextIO, name_
     inputs = analysis.find(home)
     with output.reading(inputs.size_bytes) as progress:
         diagnosis = output.priced(analysis.analyze_inputs(inputs, progress), options)
-    with contextlib.suppress(InputError):
-        output.write(str(home / "report.json"), stored.encode(diagnosis))
+    with contextlib.suppress(OSError):
+        write_atomically(home / "report.json", [stored.encode(diagnosis)], private=True)
     with contextlib.suppress(OSError):
         output.show([Text()], stream)
     deliver(diagnosis, options, stream, output.hint(f"Again: whyidle analyze {output.short_path(home)}" * name_folder))

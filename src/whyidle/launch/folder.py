@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 import whyidle
+from whyidle import probe
 from whyidle.model.errors import InputError
 from whyidle.model.recording import Manifest
 from whyidle.readers import run_folder
@@ -30,13 +31,13 @@ def create(named: Path | None, program: str, window: bool) -> tuple[Path | None,
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     with contextlib.suppress(OSError):  # a full disk must not keep the job from running
-        write_atomically(folder / run_folder.MANIFEST, [msgspec.json.encode(manifest), b"\n"])
+        write_atomically(folder / run_folder.MANIFEST, [msgspec.json.encode(manifest), b"\n"], private=True)
 
 
-def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
+def write_atomically(path: Path, chunks: Iterable[bytes], private: bool = False) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with partial.open("wb") as file:
+        with open(partial, "wb", opener=probe.private if private else None) as file:
             file.writelines(chunks)
         partial.replace(path)
     finally:
@@ -52,6 +53,8 @@ def _claim(folder: Path) -> Path | None:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             return None
         raise InputError(f"Cannot make the run folder {folder}: {error.strerror}. Give --out another.") from None
+    with contextlib.suppress(OSError):  # one that existed may be someone else's; its files are private all the same
+        folder.chmod(folder.stat().st_mode & ~0o077)
     return folder.resolve()
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from whyidle import probe
 from whyidle.model.gpu_sample import GpuSample
 from whyidle.readers import run_folder
 from whyidle.system import visible
@@ -19,6 +20,7 @@ from whyidle.system.nvml import Gpus
 
 _PERIOD_S = 0.5
 _LONGEST_PERIOD_S = 30.0
+_DOUBLING_BYTES = 2**26  # the longest period doubles with each; eight GPUs take days to log this much
 _PERIODS_PER_RUN = 1000  # the period grows with the run, to keep the file small
 
 
@@ -44,10 +46,15 @@ def _log(path: Path, done: threading.Event) -> None:
             samples = gpus.sample()
             if own:
                 own |= _used_by_job([sample for sample in samples if sample.index not in own])
-            with path.open("ab") as file:
+            with open(path, "ab", opener=probe.private) as file:
                 file.writelines(msgspec.json.encode(each) + b"\n" for each in samples if not own or each.index in own)
-            if done.wait(min(max(_PERIOD_S, (time.monotonic() - began) / _PERIODS_PER_RUN), _LONGEST_PERIOD_S)):
+                size = file.tell()
+            if done.wait(_period_s(time.monotonic() - began, size)):
                 return
+
+
+def _period_s(elapsed_s: float, size: int) -> float:
+    return min(max(_PERIOD_S, elapsed_s / _PERIODS_PER_RUN), _LONGEST_PERIOD_S * (1 << size // _DOUBLING_BYTES))
 
 
 def _used_by_job(samples: list[GpuSample]) -> set[int]:

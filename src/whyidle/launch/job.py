@@ -79,7 +79,7 @@ def _stop_when_due(pid: int, folder: Path, limits: Options, ended: threading.Eve
             if ancestor in family and _is_shell(ancestor.exe()):  # it would go on to its next command
                 ancestor.kill()
     with contextlib.suppress(OSError):
-        (folder / deadline.ACKNOWLEDGED_FILE).touch()
+        (folder / deadline.ACKNOWLEDGED_FILE).touch(0o600)
     for send, wait_s in (("terminate", _GRACE_S if asked else 0), ("kill", _GRACE_S / 4)):
         until = time.monotonic() + wait_s
         while (family := [each for each in family if _is_alive(each)]) and time.monotonic() < until:

@@ -34,7 +34,7 @@ _KNOWN: list[tuple[str, Cause, Tag]] = [
     (r"torch\.cuda\.(memory\.)?empty_cache", Cause.HOST, "cache-flush"),
     (
         r"logging|tqdm|rich|wandb|mlflow|tensorboardX?|comet_ml|neptune|clearml|loguru|torch\.utils\.tensorboard"
-        r"|(tf_)?keras\.src\.(utils\.progbar|callbacks\.(progbar_logger|tensorboard|csv_logger))"
+        r"|(tf_)?keras\.src\.(utils\.(progbar|generic_utils)|callbacks\.(progbar_logger|tensorboard|csv_logger))"
         r"|(lightning\.\w+|pytorch_lightning)\.(loggers|callbacks\.progress)",
         Cause.HOST,
         "logging",
@@ -49,7 +49,8 @@ _KNOWN: list[tuple[str, Cause, Tag]] = [
         "",
     ),
     (
-        r"torch\.utils\.data|tensorflow\.python\.data|grain|webdataset|keras\.src\.trainers\.data_adapters",
+        r"torch\.utils\.data|tensorflow\.python\.data|grain|webdataset"
+        r"|(tf_)?keras\.src\.(trainers\.data_adapters|engine\.data_adapter)",
         Cause.INPUT,
         "",
     ),

@@ -23,10 +23,15 @@ _recorder: Recorder | None = None
 _watcher = imports.Watcher()
 
 
+def private(path: str, flags: int) -> int:
+    """An opener for `open`. A run folder's own mode may not be ours to set, so each file has one."""
+    return os.open(path, flags, 0o600)
+
+
 def arm() -> None:
     if SHIELD_VARIABLE in os.environ:
         _raise_shield()
-    with open(os.path.join(os.environ[FOLDER_VARIABLE], HELLO_FILE), "a"):
+    with open(os.path.join(os.environ[FOLDER_VARIABLE], HELLO_FILE), "a", opener=private):
         pass
     for framework in FRAMEWORKS:
         _watcher.after(framework, lambda module: current_recorder())

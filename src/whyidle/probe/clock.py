@@ -15,6 +15,7 @@ FETCH, CALL, GRADIENT, OPTIMIZER, KERAS, EXPLICIT = range(1, len(SOURCES))
 
 _EXACT_ROWS = 1000  # after this many steps, rows thin out, so that the file grows with the run's logarithm
 _LISTED_EPOCHS = 200
+_MOST_RESTARTS = 32  # a loop that makes a new optimizer for every step would start over for ever
 _LEAD_PATIENCE = 32  # steps by others, after which the optimizer or function that led is taken to have retired
 
 
@@ -36,7 +37,7 @@ class Clock:
         self._validated_until = 0
         self._validated_at_step, self._late_validation_ns = 0, 0
         self._lead: object = None
-        self._passed_over = 0
+        self._passed_over = self._restarts = 0
         self._next_row = 0
         self._on_step, self._on_first_step = on_step, on_first_step
 
@@ -94,7 +95,8 @@ class Clock:
             self._passed_over += 1
             if self._passed_over < (2 if self.steps == 1 else _LEAD_PATIENCE):
                 return False
-        if source > self.source or self.steps == 1:  # what came before was set-up
+        if source > self.source or (self.steps == 1 and self._restarts < _MOST_RESTARTS):  # the rest was set-up
+            self._restarts += 1
             self.steps = self.epochs = self._next_row = self.wake_at_step = 0
             self.epoch_steps, self.validation_ns = [], [0] * len(STATES)
             self.source, self.new_epoch = source, False

@@ -161,6 +161,8 @@ class Feeds:
                 feed.batches += 1
             elif isinstance(error, StopIteration) and not current.ended:
                 self._end(current)
+        if clock.changes is not None:
+            self._recorder.window.close_if_stalled()
         if error is None and clock.source <= FETCH:
             clock.step(FETCH, current and id(current.feed))
 

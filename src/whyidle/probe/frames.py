@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import sys
+import zlib
 from types import CodeType, FrameType
 from typing import Any, Optional, Union
 
@@ -101,6 +102,13 @@ def definition(function: Any) -> Site:
     if code is None or is_library_path(code.co_filename):
         return None
     return code.co_filename, code.co_firstlineno
+
+
+def describe_value(value: object) -> str:
+    """Anything but a number may be a secret, so it is only told apart from others of its type."""
+    if value is None or isinstance(value, (int, float)):
+        return f"Python {type(value).__name__} " + (f"{value:.4g}" if isinstance(value, float) else repr(value)[:30])
+    return f"Python {type(value).__name__} #{zlib.crc32(repr(value).encode(errors='replace')) % 10_000}"
 
 
 def stack_key(frame: FrameType | None) -> StackKey:

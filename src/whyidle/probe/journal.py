@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import json
 import linecache
 import os
 import socket
 from typing import Any
 
+from . import private
+
 FORMAT = 1
+LEFT_OUT_FILE = "left-out"  # there once a process that had steps has found no room
+# A sweep or a pool may start processes without end. Those with no steps are helpers, and must leave room.
+MOST_FILES, _MOST_STEPLESS_FILES = 256, 32
 _MOST_SOURCES = 200
 _MOST_SOURCE_CHARACTERS = 500_000
 
@@ -18,7 +25,8 @@ class Journal:
         self.name = f"{socket.gethostname().replace(os.sep, '_')}-{os.getpid()}"
         self.folder = folder
         self.broken = False
-        self._path = os.path.join(folder, f"{role}-{self.name}.jsonl")
+        self._role = role
+        self._path: str | None = None
         self._facts: dict[str, str] = {}
         self._sources: set[str] = set()
         self._lines: list[str] = []
@@ -55,16 +63,36 @@ class Journal:
             if 0 < len(text) <= _MOST_SOURCE_CHARACTERS:
                 self.add("source", file=path, text=text)
 
-    def flush(self) -> None:
-        lines = [self._lines.pop(0) for _ in range(len(self._lines))]  # the other thread may be adding one
-        if self.broken or not lines:
-            return
+    def count(self, kind: str) -> int:
+        """How many files or folders of this kind the run has."""
+        return sum(name.startswith(f"{kind}-") for name in os.listdir(self.folder))
+
+    def flush(self, has_steps: bool) -> None:
         try:
-            # Opened each time: a descriptor that we kept could be closed, and its number reused, by the job.
-            with open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
-                file.write("".join(lines).encode())
+            if not self.broken and self._path is None:
+                if self.count(self._role) < (MOST_FILES if has_steps else _MOST_STEPLESS_FILES):
+                    self._path = self._create()
+                elif has_steps:
+                    self.broken = True
+                    open(os.path.join(self.folder, LEFT_OUT_FILE), "a", opener=private).close()
+                else:
+                    return  # its records are kept, in case it goes on to train
+            lines = [self._lines.pop(0) for _ in range(len(self._lines))]  # the other thread may be adding one
+            if self._path and lines and not self.broken:
+                # Opened each time: a descriptor that we kept could be closed, and its number reused, by the job.
+                with open(self._path, "ab", opener=private) as file:
+                    file.write("".join(lines).encode())
         except OSError:  # a full disk, say; later records would have holes before them
             self.broken = True
+
+    def _create(self) -> str:
+        """An earlier process may have had this pid, or this one may have replaced itself through `exec`."""
+        for name in itertools.chain([self.name], (f"{self.name}.{again}" for again in itertools.count(2))):
+            path = os.path.join(self.folder, f"{self._role}-{name}.jsonl")
+            with contextlib.suppress(FileExistsError), open(path, "x", opener=private):
+                self.name = name
+                break
+        return path
 
 
 def _encode(record: dict[str, Any]) -> str:

@@ -37,7 +37,7 @@ class Patches:
             owner = next((base for base in owner.__mro__ if name in vars(base)), None)
             original = vars(owner)[name] if owner not in (None, object) else None
         else:
-            original = getattr(owner, name, None)
+            original = None if owner is None else getattr(owner, name, None)  # None has an `__init__` too
         if not callable(original) or isinstance(original, (staticmethod, type)):
             return None
         wrapper = functools.update_wrapper(wrapping(original), original)

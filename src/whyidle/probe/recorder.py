@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _FLUSH_NS = 500_000_000  # what a killed job loses; it grows with the run, to keep the file small
 _LONGEST_FLUSH_NS = 60 * 10**9
+_DETAILS_PER_RUN = 100  # samples and facts are most of the file, so they may lag by this part of a long run
 _PATIENCE_STEPS = 64  # of a weak marker, while a better one is expected: gradient accumulation seldom takes more
 _NEVER = 2**62
 
@@ -55,7 +56,7 @@ class Recorder:
         self._flushing = allocate_lock()
         self._finished = False
         self._baseline: dict[str, int] = {}
-        self._usage_at_ns = 0
+        self._usage_at_ns = self._details_at_ns = 0
         self.clock = Clock(started_ns, self._on_step, self._on_first_step)
         self.journal = Journal(self._folder, "process")
         self.sampler = Sampler(self.clock, thread, self._tick, self.fault)
@@ -164,7 +165,7 @@ class Recorder:
         now = perf_counter_ns()
         if now >= self._flush_at_ns:
             self._flush_at_ns = now + min(max(_FLUSH_NS, (now - self._first_step_ns) // 10), _LONGEST_FLUSH_NS)
-            self.flush()
+            self.flush(details=now >= self._details_at_ns)
 
     def _describe(self) -> None:
         """Only on the job's own thread: frameworks keep their settings per thread."""
@@ -182,35 +183,41 @@ class Recorder:
             **machine.scheduling(),
         }
 
-    def flush(self, last: bool = False) -> None:
+    def flush(self, last: bool = False, details: bool = True) -> None:
         if not self._flushing.acquire(timeout=2):
             return
         try:
             clock, journal = self.clock, self.journal
-            stacks, samples = self.sampler.drain()
+            stacks, samples = self.sampler.drain() if details else ([], [])
             latest = clock.last
             rows = [clock.rows.pop(0) for _ in range(len(clock.rows))]
             if clock.steps and latest[0] > (rows[-1][0] if rows else 0):
                 rows.append(latest)
             journal.keep_sources(stacks)
             journal.add("progress", now_ns=perf_counter_ns(), rows=rows, stacks=stacks, samples=samples, last=last)
-            # Reading every thread's counters is slow, so it is done at the start, the end, and now and then.
-            if self._baseline and (last or perf_counter_ns() >= self._usage_at_ns):
-                self._usage_at_ns = perf_counter_ns() + 20 * _FLUSH_NS
-                self.facts["usage"] = {key: ns - self._baseline.get(key, 0) for key, ns in self._usage().items()}
-            self.facts["clock"] = {"started_ns": self._started_ns, "states": STATES, "block": self.options.block}
-            self.facts["epochs"] = {
-                "count": clock.epochs,
-                "steps": clock.epoch_steps,
-                "validation_ns": clock.validation_ns,
-                "late_validation_ns": clock.late_validation_ns(),
-            }
-            if self._faults:
-                self.facts["placement"] = self._faults.facts()
-            journal.state({**self.facts, "feeds": self.feeds.facts(), "events": self.events.facts()})
-            journal.flush()
+            if details:
+                self._record_facts(last)
+            journal.flush(has_steps=bool(clock.source))
         finally:
             self._flushing.release()
+
+    def _record_facts(self, last: bool) -> None:
+        clock, now = self.clock, perf_counter_ns()
+        self._details_at_ns = now + (now - self._first_step_ns) // _DETAILS_PER_RUN
+        # Reading every thread's counters is slow, so it is done at the start, the end, and now and then.
+        if self._baseline and (last or now >= self._usage_at_ns):
+            self._usage_at_ns = now + 20 * _FLUSH_NS
+            self.facts["usage"] = {key: ns - self._baseline.get(key, 0) for key, ns in self._usage().items()}
+        self.facts["clock"] = {"started_ns": self._started_ns, "states": STATES, "block": self.options.block}
+        self.facts["epochs"] = {
+            "count": clock.epochs,
+            "steps": clock.epoch_steps,
+            "validation_ns": clock.validation_ns,
+            "late_validation_ns": clock.late_validation_ns(),
+        }
+        if self._faults:
+            self.facts["placement"] = self._faults.facts()
+        self.journal.state({**self.facts, "feeds": self.feeds.facts(), "events": self.events.facts()})
 
     def _after_fork(self) -> None:
         """The child has no sampler thread, and must not write or profile in its parent's name."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from time import perf_counter_ns
 from typing import IO, TYPE_CHECKING, Any, Protocol
 
-from .clock import OWN
+from .clock import MODEL, OWN
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -25,10 +26,17 @@ _LONG_NS = 5 * 10**9  # slow steps need no minimum count
 _LONGEST_STEP_NS = 60 * 10**9  # a trace of a longer step could exhaust memory
 _SHARED_START, _SHARED_STEPS = 10, 6  # ranks must profile the same steps, so they cannot go by time
 _MOST_WINDOWS = 3  # a job whose steps turn out to have been set-up gets another
+_MOST_FOLDERS = 80  # in one run: every rank of the largest host has one, every job of a sweep does not
+_MOST_BYTES = 2 * 2**30
+_STALL_STEPS = 5  # a step this many times overdue is something else, such as validation, and may last for hours
 _NOISE = re.compile(
     rb"profiler_(start|stop|session)|session_manager|save_profile|cupti_(tracer|collector)|ActivityProfiler"
     rb"|STAGE:|^USDT:|All log messages before absl|tensorflow\.python\.profiler\.trace",
 )
+
+
+class UnavailableError(Exception):
+    """There will be no trace, for a reason that the user can read."""
 
 
 class Profiler(Protocol):
@@ -57,6 +65,8 @@ class Window:
 
     def begin_training(self) -> None:
         self.close()
+        if self._record:  # it showed set-up, and no report reads it
+            shutil.rmtree(self._folder(), ignore_errors=True)
         self.wanted = self._recorder.options.window and self._opened < _MOST_WINDOWS
 
     def give_way(self, *_: Any) -> None:
@@ -86,6 +96,14 @@ class Window:
             if clock.steps == 1 or clock.last[1] < _LONGEST_STEP_NS:
                 self._open()
 
+    def close_if_stalled(self) -> None:
+        """A profiler keeps its events in memory, so it must not wait for a step that is far off."""
+        clock = self._recorder.clock
+        if self.is_open and clock.state <= MODEL and self._recorder.owns_thread():
+            waited_ns = perf_counter_ns() - self._record["step_ends_ns"][-1]
+            if waited_ns > max(_LONG_NS, min(_STALL_STEPS * clock.last[1], 2 * _LONGEST_STEP_NS)):
+                self.close()
+
     def _open(self) -> None:
         recorder = self._recorder
         profiler = recorder.profiler()
@@ -94,7 +112,9 @@ class Window:
         self._opened += 1
         self._record = {"folder": f"window-{recorder.journal.name}-{self._opened}", "first_step": recorder.clock.steps}
         with self._own_time():
-            os.mkdir(self._folder())
+            if recorder.journal.count("window") >= _MOST_FOLDERS:
+                raise UnavailableError(f"A run folder keeps the traces of {_MOST_FOLDERS} processes only.")
+            os.mkdir(self._folder(), 0o700)
             if not profiler.start(self._folder()):
                 recorder.facts["own_profiler"] = True
                 return
@@ -115,8 +135,11 @@ class Window:
         clock.changes = sampler.timed = None
         with self._own_time():
             profiler.stop(self._folder())
+            if _make_private(self._folder()) > _MOST_BYTES:
+                shutil.rmtree(self._folder())
+                raise UnavailableError(f"Its trace was over {_MOST_BYTES >> 30} GiB, and was deleted.")
             self._recorder.journal.add("window", **self._record)
-        self._record = {}
+        self._record = {"folder": self._record["folder"]}
 
     def _folder(self) -> str:
         return os.path.join(self._recorder.journal.folder, self._record["folder"])
@@ -129,13 +152,26 @@ class Window:
             with _without_profiler_noise():
                 yield
         except Exception as error:  # no trace, but the host timings still stand
-            self._recorder.facts["window_error"] = f"{type(error).__name__}: {error}"[:300]
+            kind = "" if isinstance(error, UnavailableError) else f"{type(error).__name__}: "
+            self._recorder.facts["window_error"] = f"{kind}{error}"[:300]
         finally:
             clock.switch(previous)
 
 
 def _enough(steps: int, elapsed_ns: int, most_steps: int, most_ns: int) -> bool:
     return steps >= most_steps or (steps >= _FEWEST_STEPS and elapsed_ns >= most_ns) or elapsed_ns >= _LONG_NS
+
+
+def _make_private(folder: str) -> int:
+    """Returns the size of its files."""
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for path in (parent, *(os.path.join(parent, name) for name in names)):
+            status = os.stat(path)
+            size += status.st_size
+            with contextlib.suppress(OSError):  # some file systems have no modes
+                os.chmod(path, status.st_mode & 0o700)
+    return size
 
 
 def _scratch_file() -> IO[bytes]:

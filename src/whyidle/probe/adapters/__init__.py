@@ -18,7 +18,7 @@ _ADAPTERS: dict[str, tuple[Callable[[Recorder, Any], object], ...]] = {
     "keras": (keras_hooks.Hooks,),
     "tf_keras": (keras_hooks.Hooks,),
 }
-_SAVERS = {
+_SAVERS: dict[str, tuple[str, ...]] = {
     "torch": ("save",),
     "torch.distributed.checkpoint": ("save", "save_state_dict"),
     "safetensors.torch": ("save_file",),
@@ -34,6 +34,11 @@ _SAVERS = {
     ),
     "keras": ("Model.save", "Model.save_weights", "Model.export", "saving.save_model", "models.save_model"),
     "tf_keras": ("Model.save", "Model.save_weights", "models.save_model"),
+    # `tf.keras` has its own copies of these names.
+    **dict.fromkeys(
+        ("keras._tf_keras.keras", "keras.api._v2.keras", "tf_keras.api._v2.keras"),
+        ("saving.save_model", "models.save_model"),
+    ),
     "orbax.checkpoint": (
         "Checkpointer.save",
         "AsyncCheckpointer.save",

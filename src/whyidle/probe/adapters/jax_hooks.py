@@ -76,6 +76,7 @@ class Hooks:
             return
         if not self._is_outermost():
             return
+        self._recorder.window.close_if_stalled()
         if self._recorder.on_compiled_call:
             self._recorder.on_compiled_call(name, args)
         if self._call_sites.get(name, 0) < _NOTED_CALLS and len(self._call_sites) < _MOST_NAMES:
@@ -139,9 +140,7 @@ class Hooks:
     def _brief(self, argument: Any) -> str:
         leaves = self._jax.tree_util.tree_leaves(argument)
         words = [
-            f"{leaf.dtype}{list(leaf.shape)}"
-            if hasattr(leaf, "shape")
-            else f"Python {type(leaf).__name__} {leaf!r:.20}"
+            f"{leaf.dtype}{list(leaf.shape)}" if hasattr(leaf, "shape") else frames.describe_value(leaf)
             for leaf in leaves
             if hasattr(leaf, "shape") or isinstance(leaf, (int, float, str))
         ]

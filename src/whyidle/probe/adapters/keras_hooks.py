@@ -1,8 +1,9 @@
-"""Keras 2 and 3, on any backend: batches, epochs, validation and `PyDataset`."""
+"""Keras 2 and 3, on any backend: batches, epochs, validation, and `PyDataset` or `Sequence`."""
 
 from __future__ import annotations
 
 import sys
+import weakref
 from _thread import get_ident
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -19,6 +20,7 @@ class Hooks:
         self._recorder, self._keras = recorder, keras
         self._backend = str(keras.backend.backend())
         self._validation: tuple[int, ...] | None = None
+        self._handler: weakref.ref[Any] | None = None  # what hands Keras 2 its training batches
         wrap, feeds = recorder.patches.wrap, recorder.feeds
         wrap(keras, "callbacks.CallbackList.on_train_begin", self._on_train_begin)
         recorder.patches.replace(keras, "callbacks.CallbackList.on_train_batch_end", self._marking_steps)
@@ -28,16 +30,20 @@ class Hooks:
         wrap(keras, "Model.compile", self._on_compile)
 
         def module(name: str) -> Any:
-            return sys.modules.get(f"{keras.__name__}.src.trainers.{name}")
+            return sys.modules.get(f"{keras.__name__}.src.{name}")
 
-        epochs = module("epoch_iterator")
+        if older := module("engine.data_adapter"):  # Keras 2
+            wrap(older, "KerasSequenceAdapter.__init__", self._on_sequence)
+            wrap(older, "DataHandler.enumerate_epochs", self._on_epochs)
+            wrap(keras, "callbacks.CallbackList.on_train_end", self._on_train_end)
+        epochs = module("trainers.epoch_iterator")
         wrap(epochs, "EpochIterator._interrupted_warning", self._on_ran_out)
-        wrap(module("data_adapters.py_dataset_adapter"), "PyDatasetAdapter.__init__", self._on_py_dataset)
+        wrap(module("trainers.data_adapters.py_dataset_adapter"), "PyDatasetAdapter.__init__", self._on_py_dataset)
         if self._backend != "tensorflow":  # there, this only hands over a tf.data iterator
             wrap(epochs, "EpochIterator.__next__", feeds.before_fetch, feeds.after_fetch)
 
     def _on_train_begin(self, args: tuple[Any, ...], _: Any) -> None:
-        self._recorder.expected_source = KERAS
+        self._recorder.expected_source, self._handler = KERAS, None
         self._backend = str(self._keras.backend.backend())  # it can be switched after import
         self._recorder.facts.setdefault("keras", {})["fit_site"] = frames.user_site()
         model = getattr(args[0], "model", None)
@@ -86,14 +92,29 @@ class Hooks:
     def _on_ran_out(self, *_: Any) -> None:
         self._recorder.facts.setdefault("keras", {})["ran_out"] = True
 
+    def _on_epochs(self, args: tuple[Any, ...], _: Any) -> None:
+        self._handler = self._handler or weakref.ref(args[0])  # later ones are for validation
+
+    def _on_train_end(self, *_: Any) -> None:
+        if self._handler and getattr(self._handler(), "_insufficient_data", False):
+            self._on_ran_out()
+
     def _on_py_dataset(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         dataset = args[1] if len(args) > 1 else kwargs["x"]
+        self._note_dataset(dataset, vars(dataset).get("_workers", 1), vars(dataset).get("_use_multiprocessing"), False)
+
+    def _on_sequence(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        dataset = args[1] if len(args) > 1 else kwargs["x"]
+        self._note_dataset(dataset, kwargs.get("workers", 1), kwargs.get("use_multiprocessing"), True)
+
+    def _note_dataset(self, dataset: Any, workers: int, processes: object, set_in_fit: bool) -> None:
         self._recorder.facts.setdefault("keras", {}).setdefault(
             "py_dataset",  # the first is for training
             {
                 "name": type(dataset).__name__,
-                "workers": vars(dataset).get("_workers", 1),
-                "processes": bool(vars(dataset).get("_use_multiprocessing")),
+                "workers": int(workers),
+                "processes": bool(processes),
+                "set_in_fit": set_in_fit,
                 "site": frames.definition(type(dataset).__getitem__),
             },
         )

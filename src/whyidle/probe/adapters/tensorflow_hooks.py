@@ -30,8 +30,8 @@ class Hooks:
 
         wrap = recorder.patches.wrap
         self._profiler = sys.modules["tensorflow.python.profiler.profiler_v2"]
-        for home in (self._profiler, tf.profiler.experimental):
-            for name in ("start", "stop", "start_server"):
+        for home, server in ((self._profiler, "start_server"), (tf.profiler.experimental, "server.start")):
+            for name in ("start", "stop", server):
                 wrap(home, name, lambda *_: recorder.window.give_way())
         wrap(tf, "GradientTape.gradient", self._before_gradient, self._after_gradient)
         wrap(tf, "debugging.enable_check_numerics", self._note_debugging)
@@ -61,6 +61,8 @@ class Hooks:
             recorder.events.tally(FIRST_RUN, self._traced, clock.totals[FIRST_RUN] - token[1], frames.user_site())
             if self._traced_gradient:
                 self._trainers.add(function)
+        if clock.changes is not None:
+            recorder.window.close_if_stalled()
         if clock.source <= GRADIENT and error is None:
             # By name, because some loops make a new function for each step.
             recorder.step(GRADIENT if function in self._trainers else CALL, function._name, "tensorflow")
@@ -142,8 +144,7 @@ def _brief(constraint: Any) -> str:
     if hasattr(constraint, "shape") and hasattr(constraint, "dtype"):
         return f"{constraint.dtype.name}{list(constraint.shape) if constraint.shape.rank is not None else ''}"
     if hasattr(constraint, "value"):
-        value = constraint.value
-        return f"Python {type(value).__name__} " + (f"{value:.4g}" if isinstance(value, float) else repr(value)[:30])
+        return frames.describe_value(constraint.value)
     inner = getattr(constraint, "components", None) or getattr(constraint, "components_tuple", None)
     inner = getattr(inner, "components", inner) or getattr(constraint, "mapping", {}).values()
-    return f"({', '.join(map(_brief, inner))})" if inner else repr(constraint)[:80]
+    return f"({', '.join(map(_brief, inner))})" if inner else frames.describe_value(constraint)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import frames, origins
 from ..clock import BACKWARD, COMPILE, GRADIENT, OPTIMIZER
+from ..window import UnavailableError
 
 if TYPE_CHECKING:
     from ..recorder import Recorder
@@ -29,15 +30,15 @@ class Hooks:
     def __init__(self, recorder: Recorder, torch: Any) -> None:
         self._recorder, self._torch = recorder, torch
         self._profile: Any = None
-        self._is_compiling = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", bool)
+        before_2_3 = getattr(torch._utils, "is_compiling", bool)
+        self._is_compiling = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", before_2_3)
         recorder.profilers["torch"], recorder.describers["torch"] = self, self._describe
         wrap = recorder.patches.wrap
         for path in _PROFILERS:
             wrap(torch, path, lambda *_: recorder.window.give_way())
         timing = self._before_backward, self._after_backward
-        self._unhook_backward = wrap(torch, "autograd._engine_run_backward", *timing) or wrap(
-            torch, "autograd.backward", *timing
-        )
+        entries = ["_engine_run_backward"] if hasattr(torch.autograd, "_engine_run_backward") else ["backward", "grad"]
+        self._backward_undos = [wrap(torch.autograd, name, *timing) for name in entries]
         wrap(torch, "optim.Optimizer.__init__", self._expect_optimizer)
         for switch in ("set_detect_anomaly", "detect_anomaly"):
             wrap(torch, f"autograd.{switch}.__init__", self._note_anomaly_site)
@@ -73,8 +74,9 @@ class Hooks:
         recorder.clock.switch(previous)
         if recorder.clock.source <= GRADIENT and error is None:
             recorder.step(GRADIENT, None, "torch")
-        elif recorder.clock.steps > _TIMED_BACKWARD_STEPS and not recorder.is_distributed() and self._unhook_backward:
-            self._unhook_backward()  # from here on it is needed only to compare ranks
+        elif recorder.clock.steps > _TIMED_BACKWARD_STEPS and not recorder.is_distributed():
+            for undo in filter(None, self._backward_undos):
+                undo()  # from here on it is needed only to compare ranks
 
     def _note_anomaly_site(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if args[1] if len(args) > 1 else kwargs.get("mode", True):
@@ -91,9 +93,9 @@ class Hooks:
                 reason = str(reasons[0]).splitlines()[0].split(": ", 1)[-1].split("#")[0].strip()
                 recorder.events.tally(COMPILE, "torch.compile", 0, frames.user_site(), 0, reason)
 
-        recorder.patches.wrap(
-            dynamo, "convert_frame.get_and_maybe_log_recompilation_reasons", lambda *_: 1, note_reasons
-        )
+        for ending in ("reasons", "reason"):  # older releases use the singular for the same list
+            path = f"convert_frame.get_and_maybe_log_recompilation_{ending}"
+            recorder.patches.wrap(dynamo, path, lambda *_: 1, note_reasons)
         # After a graph break the compiler takes on every frame that runs, and it would take on ours.
         evaluator = self._torch._C._dynamo.eval_frame
         for code in _own_code():
@@ -119,6 +121,8 @@ class Hooks:
         torch = self._torch
         if torch.autograd._profiler_enabled():
             return False
+        if not torch.autograd.kineto_available():  # as in conda-forge's older builds
+            raise UnavailableError("This PyTorch was built without Kineto, its profiler.")
         kinds = torch.profiler.ProfilerActivity
         activities = [kinds.CPU, kinds.CUDA] if torch.cuda.is_initialized() else [kinds.CPU]
         self._profile = torch.profiler.profile(activities=activities, record_shapes=True)

@@ -113,7 +113,7 @@ class Sources:
     def _hook_keras(self, recorder: Recorder, keras: Any) -> None:
         def on_train_begin(args: tuple[Any, ...], _: Any) -> None:
             self._model = model = args[0].model
-            several = getattr(model, "steps_per_execution", None) or 1
+            several = getattr(model, "steps_per_execution", None) or getattr(model, "_steps_per_execution", None) or 1
             self.keras.update(
                 steps_per_execution=int(several) if keras.backend.backend() == "tensorflow" else 1,
                 watches_batches=any(_watches_batches(callback, keras) for callback in args[0].callbacks),

@@ -81,11 +81,14 @@ def for_respawning(case: Case) -> Iterator[Fix]:
 
 
 def for_py_dataset(case: Case) -> Iterator[Fix]:
-    dataset = case.facts.keras and case.facts.keras.py_dataset
-    owner = dataset and only(
-        case.project.find(lambda node: isinstance(node, ast.ClassDef) and node.name == dataset.name)
-    )
-    if not dataset or not owner:
+    keras = case.facts.keras
+    if not keras or not (dataset := keras.py_dataset):
+        return
+    if dataset.set_in_fit:
+        owner = case.call(keras.fit_site, "fit", "fit_generator")
+    else:
+        owner = only(case.project.find(lambda node: isinstance(node, ast.ClassDef) and node.name == dataset.name))
+    if not owner:
         return
     counts = worker_counts(case, dataset.workers if dataset.workers > 1 else 0)
     kinds = [False] if case.mostly_waits or dataset.processes else [False, True]
@@ -93,8 +96,11 @@ def for_py_dataset(case: Case) -> Iterator[Fix]:
 
 
 def _py_dataset(case: Case, owner: Place, now: int, count: int, processes: bool) -> list[Change]:
-    made = case.project.calls(owner.node.name)
-    constructor = next((each for each in owner.node.body if getattr(each, "name", "") == "__init__"), None)
+    """`owner` is the data set's class, or in Keras 2 the call of `fit`."""
+    made = case.project.calls(owner.node.name) if isinstance(owner.node, ast.ClassDef) else [owner]
+    constructor = next(
+        (each for each in getattr(owner.node, "body", ()) if getattr(each, "name", "") == "__init__"), None
+    )
     inherited = [each for each in case.project.calls("__init__") if each.script.scope(each.node) is constructor]
     if isinstance(constructor, ast.FunctionDef) and not (constructor.args.kwarg and inherited):
         made = inherited

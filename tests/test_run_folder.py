@@ -1,0 +1,197 @@
+"""A run folder is private, holds no secrets, is never half written, and does not grow without end."""
+
+import gzip
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import whyidle
+from whyidle.launch import folder, gpu_log
+from whyidle.probe import journal, recorder, window
+from whyidle.probe.clock import OPTIMIZER
+from whyidle.probe.imports import Watcher
+from whyidle.probe.journal import Journal
+
+# Each hands the secrets to its framework, as a job does that passes its settings around.
+JOBS = {
+    "torch": """
+        import torch
+        model = torch.nn.Linear(8, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for x, _ in torch.utils.data.DataLoader([(torch.ones(8), secrets)] * 99, num_workers=1):
+            model(x).sum().backward()
+            optimizer.step()
+    """,
+    "tensorflow": """
+        import tensorflow as tf
+        weight = tf.Variable(1.0)
+        @tf.function
+        def step(x, settings):
+            with tf.GradientTape() as tape:
+                loss = weight * x
+            weight.assign_sub(tape.gradient(loss, weight))
+        for x in tf.data.Dataset.range(99).map(lambda x: tf.cast(x, tf.float32)):
+            step(x, (secrets, int(x) // 5))
+    """,
+    "jax": """
+        import jax
+        step = jax.jit(lambda w, settings: w - jax.grad(lambda w: w * w)(w), static_argnums=1)
+        for number in range(99):
+            step(1.0, (*secrets, number // 5))
+    """,
+}
+
+
+@pytest.mark.parametrize("framework", JOBS)
+def test_a_folder_that_existed_ends_up_private_and_without_secrets(run, script, tmp_path, framework):
+    home = tmp_path / "run"
+    home.mkdir()
+    home.chmod(0o777)
+    source = "\n        import os, sys\n        secrets = os.environ['SOME_SETTING'], sys.argv[1]" + JOBS[framework]
+    ran = run("--out", home, "--steps", 40, script(source), "hunter3", env={"SOME_SETTING": "hunter2"}, umask=0)
+    assert ran.report["warnings"] == []
+    paths = [home, *home.rglob("*")]
+    assert any(path.name.endswith(("trace.json", ".xplane.pb")) for path in paths)
+    assert [path for path in paths if path.stat().st_mode & 0o077] == []
+    assert [path for path in paths if path.is_file() and b"hunter" in unpacked(path)] == []
+
+
+def unpacked(path):
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+
+
+def test_a_write_that_fails_leaves_the_file_as_it_was(tmp_path):
+    def chunks():
+        yield b"half"
+        raise OSError("No space left on device")
+
+    (tmp_path / "run.json").write_bytes(b"whole")
+    with pytest.raises(OSError, match="space"):
+        folder.write_atomically(tmp_path / "run.json", chunks())
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"run.json": b"whole"}
+
+
+class Job:
+    """A real recorder, with a clock that the test turns and a stand-in for the framework's profiler."""
+
+    def __init__(self, home, monkeypatch):
+        self.now_ns, self.trace_bytes = time.perf_counter_ns(), 10
+        for name in ("recorder", "window", "clock", "feeds"):
+            monkeypatch.setattr(sys.modules[f"whyidle.probe.{name}"], "perf_counter_ns", lambda: self.now_ns)
+        self.home, _ = folder.create(home, "python", window=True)
+        self.restart()
+
+    def restart(self):
+        options = recorder.Options(block=True, sampling=False)
+        self.recorder = recorder.Recorder(str(self.home), options, Watcher(), self.now_ns)
+        self.recorder.profilers["stand-in"] = self
+
+    def steps(self, count, length_s=0.001):
+        for _ in range(count):
+            self.now_ns += int(length_s * 1e9)
+            self.recorder.step()
+
+    def start(self, _):
+        return True
+
+    def mark(self, _):
+        return memoryview(b"")  # any context manager
+
+    def stop(self, home):
+        Path(home, "trace.json").write_bytes(bytes(self.trace_bytes))
+
+    def count(self, pattern):
+        return len(list(self.home.glob(pattern)))
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    return Job(tmp_path / "run", monkeypatch)
+
+
+def test_thousands_of_helpers_leave_room_for_the_process_that_trains(job):
+    for _ in range(2000):
+        Journal(str(job.home), "process").flush(has_steps=False)
+    assert job.count("process-*") < 50
+    job.recorder.flush()
+    job.steps(5)
+    job.recorder.finish()
+    assert whyidle.analyze(job.home).steps.count == 4
+
+
+def test_a_sweep_is_recorded_up_to_a_limit_and_the_report_says_so(job, monkeypatch):
+    monkeypatch.setattr(journal, "MOST_FILES", 6)
+    monkeypatch.setattr(window, "_MOST_FOLDERS", 3)
+    for _ in range(10):  # all with one pid, as when pids wrap around
+        job.restart()
+        job.steps(40)
+        job.recorder.finish()
+    assert (job.count("process-*"), job.count("window-*")) == (6, 3)
+    assert all(path.read_text().count('"type":"process"') == 1 for path in job.home.glob("process-*"))
+    assert any("first 6 processes" in warning for warning in whyidle.analyze(job.home).warnings)
+
+
+def test_a_huge_trace_is_deleted_and_the_report_says_so(job, monkeypatch):
+    monkeypatch.setattr(window, "_MOST_BYTES", 100_000)
+    job.trace_bytes = 200_000
+    job.steps(40)
+    job.recorder.finish()
+    assert job.count("window-*") == 0
+    assert "was deleted" in whyidle.analyze(job.home).warnings[0]
+
+
+@pytest.mark.parametrize(("step_s", "pause_s", "stays_open"), [(0.001, 4, True), (0.001, 6, False), (3, 10, True)])
+def test_the_profiler_does_not_run_through_a_long_validation(job, step_s, pause_s, stays_open):
+    while not job.recorder.window.is_open:
+        job.steps(1, step_s)
+    job.now_ns += pause_s * 10**9
+    feeds = job.recorder.feeds
+    feeds.after_fetch(feeds.before_fetch((None,), {}), None, None, None)
+    assert job.recorder.window.is_open == stays_open
+
+
+def test_a_window_that_closed_before_its_first_step_still_gives_a_report(run, script):
+    source = """
+        import sys, torch
+        sys.modules["_whyidle_probe.window"]._LONG_NS = 10**9
+        window = sys.modules["_whyidle_probe"].current_recorder().window
+        weight = torch.ones(1, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        while not window.is_open:
+            optimizer.step()
+        for _ in torch.utils.data.DataLoader(range(10**7)):
+            if not window.is_open:
+                break
+        for _ in range(30):
+            optimizer.step()
+    """
+    ran = run(script(source))
+    assert (ran.returncode, ran.report["warnings"]) == (0, [])
+
+
+def test_a_month_long_job_leaves_a_small_file(job):
+    busy = {("loop", stack): [1, 10**8] for stack in range(400)}  # a minute's samples, each of another stack
+    for minute in range(30 * 24 * 60):
+        job.steps(1, 60)
+        job.recorder.sampler._weights = busy
+        job.recorder.facts["changing"] = f"{minute:5000}"
+        job.recorder._tick()
+    (path,) = job.home.glob("process-*")
+    assert path.stat().st_size < 30 * 2**20  # with everything written each minute, it would be 600 MB
+
+
+def test_a_new_optimizer_in_every_step_does_not_start_the_record_over_for_ever(job):
+    for optimizer in range(5000):
+        job.recorder.step(OPTIMIZER, optimizer)
+    (path,) = job.home.glob("process-*")
+    assert path.read_text().count('"type":"training"') < 50
+
+
+def test_a_year_of_eight_gpus_counters_stays_under_half_a_gigabyte():
+    elapsed_s = size = 0
+    while elapsed_s < 365 * 24 * 3600:
+        size += 8 * 600
+        elapsed_s += gpu_log._period_s(elapsed_s, size)
+    assert size < 2**29
