@@ -4,6 +4,8 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from functools import cache
+from importlib import resources
 from typing import NamedTuple
 
 import pytest
@@ -78,9 +80,8 @@ def run(tmp_path):
         done = subprocess.run(
             command, capture_output=True, text=True, cwd=tmp_path, env=environment, timeout=180, **options
         )
-        return Ran(
-            done.returncode, done.stdout, done.stderr, json.loads(report.read_text()) if report.exists() else None
-        )
+        written = valid(json.loads(report.read_text())) if report.exists() else None
+        return Ran(done.returncode, done.stdout, done.stderr, written)
 
     return launch
 
@@ -89,7 +90,23 @@ def run(tmp_path):
 def diagnose(tmp_path):
     """The report on a simulated job."""
     folders = (tmp_path / f"job{number}" for number in range(1000))
-    return lambda job: whyidle.analyze(simulator.write(job, next(folders))).to_dict()
+    return lambda job: valid(whyidle.analyze(simulator.write(job, next(folders))).to_dict())
+
+
+@cache
+def _validator(name):
+    import jsonschema
+
+    schema = json.loads(resources.files("whyidle").joinpath("schemas", f"{name}.json").read_text())
+    for each in (schema, *schema["$defs"].values()):  # it is open to later releases, but must know all of this one
+        each["additionalProperties"] = False
+    return jsonschema.Draft202012Validator(schema)
+
+
+def valid(document, name="report"):
+    """Holds a result to its published schema."""
+    _validator(name).validate(document)
+    return document
 
 
 def assert_sums(report):

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 from cases import SHARED
-from conftest import assert_sums
+from conftest import assert_sums, valid
 
 import whyidle
 
@@ -18,7 +18,7 @@ EXPECTED = json.loads((TRACES / "expected.json").read_text())
 @cache
 def report(name):
     (path,) = [path for path in EXPECTED if name in path]
-    return whyidle.analyze(TRACES / path).to_dict()
+    return valid(whyidle.analyze(TRACES / path).to_dict())
 
 
 def rules(name, *kinds):

@@ -124,7 +124,8 @@ def trials(budget_s: float) -> Iterator[Callable[[str], None]]:
 
     complain("running short trials of the job. Their output is hidden, and what they write is discarded.")
     yield report
-    show([Text()], sys.stderr)
+    with contextlib.suppress(OSError):  # a closed pipe must not cost the result
+        show([Text()], sys.stderr)
 
 
 def waiting(message: str) -> contextlib.AbstractContextManager[object]:

@@ -165,6 +165,8 @@ complete -c whyidle -n 'test (count (commandline -opc)) = 1' -f -l version
 
 def fish(commands: list[Command]) -> str:
     def offer(argument: Argument) -> list[str]:
+        if argument.flag == "--allow":
+            return ["-f", "-a", f"(__fish_append , {argument.choices})"]
         return ["-F"] if argument.takes_path else ["-f", *["-a", argument.choices] * bool(argument.choices)]
 
     lines = []

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from whyidle.report.text import safe
 
+CATEGORY = "whyidle"  # of what we add
 # Perfetto reads a fraction of a microsecond as a float, which loses nanoseconds beyond this. Neighbouring slices then
 # overlap, and are dropped.
 _EXACT_NS = 2**42 * 1000
@@ -66,4 +67,4 @@ def quoted(text: str) -> bytes:
 def naming(name: str, pid: int, tid: int | None = None) -> bytes:
     """Of a process, or of one of its threads."""
     what = b"process_name" if tid is None else b"thread_name"
-    return b'{"ph":"M","name":"%b","pid":%d,"tid":%d,"args":{"name":%b}}' % (what, pid, tid or 0, quoted(name))
+    return b'{"ph":"M",%b,"name":"%b","args":{"name":%b}}' % (track(CATEGORY, pid, tid or 0), what, quoted(name))

@@ -9,15 +9,14 @@ from typing import Any
 
 import msgspec
 
-from whyidle.analysis.perfetto.canvas import Place, naming
-from whyidle.analysis.perfetto.tracks import CATEGORY
+from whyidle.analysis.perfetto.canvas import CATEGORY, Place, naming
 from whyidle.readers import json_events, streams
 from whyidle.readers.trace_file import TraceFile
 
 _Event = dict[str, msgspec.Raw]
-_DECIMAL = re.compile(rb"(-?[0-9]{1,19})(\.[0-9]+)?")
+_DECIMAL = re.compile(rb"([0-9]{1,19})(\.[0-9]+)?")
 _LINK_SPACES = 16  # more than there are traces in one file
-_METADATA, _PROCESS_NAME, _OURS = (msgspec.Raw(f'"{text}"'.encode()) for text in ("M", "process_name", CATEGORY))
+_METADATA, _OURS = (msgspec.Raw(f'"{text}"'.encode()) for text in ("M", CATEGORY))
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
@@ -46,7 +45,7 @@ def _shift(event: _Event, shift_us: int) -> bool:
     text = bytes(event.get("ts", b"")).strip(b'"')
     if not (plain := _DECIMAL.fullmatch(text)):
         with contextlib.suppress(ValueError):
-            plain = _DECIMAL.fullmatch(b"%.3f" % float(text))
+            plain, shift_us = _DECIMAL.fullmatch(b"%.3f" % (float(text) + shift_us)), 0
     # As text, since a float would round away the nanoseconds by which one event nests in another.
     if plain and (whole_us := int(plain[1]) + shift_us) >= 0:
         event["ts"] = msgspec.Raw(b"%d%b" % (whole_us, plain[2] or b""))
@@ -58,7 +57,7 @@ def _shift(event: _Event, shift_us: int) -> bool:
 def _value(event: _Event, key: str) -> Any:
     try:
         return _decode(event[key])
-    except (KeyError, *json_events.DECODING_ERRORS):
+    except (KeyError, *streams.DECODING_ERRORS):
         return None
 
 
@@ -69,6 +68,7 @@ class _Processes:
         self._place = place
         self._pids: dict[bytes, int] = {}
         self._names: dict[int, str] = {}
+        self._labels: dict[int, str] = {}
 
     def move(self, event: _Event) -> bool:
         """False for an event that `namings` stands in for."""
@@ -81,11 +81,15 @@ class _Processes:
             link, number = _value(event, "id"), self._place.number
             own = link * _LINK_SPACES + number if isinstance(link, int) else f"{link}{number:x}"
             event["id"] = msgspec.Raw(b"%d" % own if isinstance(own, int) else _encode(own))
-        if event.get("name") != _PROCESS_NAME or event.get("ph") != _METADATA:
+        if event.get("ph") != _METADATA:
             return True
-        if isinstance(args := _value(event, "args"), dict) and "name" in args:
-            self._names[pid] = f"{args['name']} {_decode(former) if former.isdigit() else ''}".rstrip()
-        return False
+        what, args = _value(event, "name"), _value(event, "args")
+        if what == "process_name" and isinstance(args, dict):
+            self._names[pid] = str(args.get("name", ""))
+        elif what == "process_labels" and isinstance(args, dict):  # such as "GPU 0", which Perfetto does not show
+            self._labels[pid] = f" ({args.get('labels')})"
+        return bool(what != "process_name")
 
     def namings(self) -> list[bytes]:
-        return [naming(f"{self._place.label}: {name}", pid) for pid, name in self._names.items()]
+        label = self._place.label
+        return [naming(f"{label}: {name}{self._labels.get(pid, '')}", pid) for pid, name in self._names.items()]

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyidle.analysis.perfetto.canvas import Place, naming, quoted, track
+from whyidle.analysis.perfetto.canvas import CATEGORY, Place, naming, quoted, track
 from whyidle.model.causes import Cause
 from whyidle.model.intervals import NEVER, Intervals
 from whyidle.model.ledger import Course
 from whyidle.report.document import Device
 
-CATEGORY = "whyidle"
 _BATCH = 10_000
 
 
@@ -42,7 +41,7 @@ def events(ledgers: list[Booked], place: Place) -> Iterator[list[bytes]]:
         steps_tid, causes_tid = next(place.pids), next(place.pids)  # a viewer may key threads by their id alone
         yield [
             naming(f"whyidle: {title}", pid),
-            b'{"ph":"M","name":"process_sort_index","pid":%d,"tid":0,"args":{"sort_index":-1}}' % pid,
+            b'{"ph":"M",%b,"name":"process_sort_index","args":{"sort_index":-1}}' % track(CATEGORY, pid, 0),
             naming("steps", pid, steps_tid),
             naming("causes", pid, causes_tid),
         ]
