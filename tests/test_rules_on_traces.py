@@ -114,3 +114,7 @@ def test_busy_time_is_set_against_the_peaks(diagnose):
     assert work["tensor_core_share"] == 1
     assert copy["gb_s"] == pytest.approx(25, rel=0.01)
     assert collective["gb_s"] == pytest.approx(100e6 * 1.5 / 750e-6 / 1e9, rel=0.01)
+
+
+def test_a_large_upload_does_not_hide_a_wait_for_data(diagnose):
+    assert rules(diagnose(Job(input_us=9000, upload_bytes=10**7))) == ["input-starved"]

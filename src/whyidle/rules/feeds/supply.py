@@ -98,6 +98,7 @@ class Supply:
         ledger = self.subject.ledger
         uploaded = sum(copy.bytes for copy in ledger.work.copies if "HtoD" in copy.name) if ledger.work else 0
         per_byte_ns = (ledger.per_step(uploaded) or uploaded) * _HANDOVER_NS_PER_BYTE
+        per_byte_ns = min(per_byte_ns, self.wait_ns / 2)  # making a batch touches its memory too, and does more
         return per_byte_ns + (_HANDOVER_NS * self.batches if self.subject.recording else 0)
 
     def efficiency(self, advice: Advice) -> Three:
