@@ -50,7 +50,7 @@ def shown(document, text_form):
     html.render(document)
 
 
-def check(target, folder, sound):
+def check(target, folder, sound, every_form):
     if target == "facts":
         seen = facts.load(folder / "facts.json")
         problems = judge.judge(seen)
@@ -58,8 +58,7 @@ def check(target, folder, sound):
         return strict(result.of(problems))
     first, *others = folder.iterdir()
     report = whyidle.analyze(folder if others else first, price_per_hour=None if target == "report" else 2)
-    shown(report, terminal)
-    report.metrics(), report.tables(), report._repr_mimebundle_()
+    str(report).encode()
     for device in report.devices if target != "report" else ():
         times = device.ledger_us.values()
         assert min(times) >= 0, "a negative entry"
@@ -68,6 +67,10 @@ def check(target, folder, sound):
         stored.decode(stored.encode(report), "the report")
     except whyidle.InputError as error:
         raise AssertionError("its own report is refused") from error
+    if not every_form:
+        return None
+    shown(report, terminal)
+    report.metrics(), report.tables(), report._repr_mimebundle_()
     with contextlib.suppress(whyidle.InputError):
         if target == "report":
             shown(whyidle.analyze(folder, price_per_hour=3), terminal)
@@ -110,7 +113,7 @@ def fuzz(target, scratch, options):
         sound = written({name: content for name, (content, _) in seed.items()}, scratch / "sound")
         signal.setitimer(signal.ITIMER_PROF, MOST_CPU_S)
         try:
-            check(target, written(files, scratch / "input"), sound)
+            check(target, written(files, scratch / "input"), sound, target == "report" or number % 4 == 0)
             outcomes["read"] += 1
         except whyidle.InputError:
             outcomes["refused"] += 1

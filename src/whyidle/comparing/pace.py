@@ -19,6 +19,7 @@ _MEDIAN_ERROR = 1.25  # a median is this much less sure than a mean
 # One run cannot show how runs differ from each other. A CPU is shared with more than a GPU is.
 _BETWEEN_RUNS = {"device": 0.01, "host": 0.04}
 _LONE_STEP_SPREAD = 0.2
+_SHORTEST_STEP_US = 0.001  # times are rounded to this
 
 
 class Pace(NamedTuple):
@@ -38,7 +39,7 @@ def of(report: Report) -> Pace | None:
     rows = [each for each in own if each.count == own[0].count]  # ranks keep in step
     counts, causes = np.array(rows[0].count, float), _columns(rows)
     total_us = sum(causes.values(), np.zeros(len(counts)))
-    if not (counts > 0).all() or not (total_us > 0).all():
+    if not (counts > 0).all() or not (total_us >= _SHORTEST_STEP_US * counts).all():
         return None
     each_us = total_us / counts
     if counts.sum() >= _LONG_RUN_STEPS and len(counts) >= _BLOCKS:

@@ -47,6 +47,8 @@ def waiting(devices: Sequence[Collectives]) -> list[Intervals]:
         for key in device:
             taking_part[key].append(index)
     for key, members in taking_part.items():
+        if len(members) < 2:
+            continue
         reference = max((devices[index][key] for index in members), key=lambda series: len(series.end_ns))
         shortest = reference.end_ns - reference.start_ns
         matched = {}

@@ -11,6 +11,7 @@ from whyidle.model.ledger import Stage
 from whyidle.model.timeline import Role, Timeline
 
 _ELEMENT_INDEX = re.compile(r"\[\d+\]")  # an interleave numbers its inner iterators
+_MOST_STAGES = 1000  # each costs a pass over the spans; a pipeline has a few dozen
 
 
 def stages(timeline: Timeline) -> list[Stage]:
@@ -23,7 +24,7 @@ def stages(timeline: Timeline) -> list[Stage]:
         ids.setdefault(path, []).append(name)
     found = []
     upstream: Intervals = NEVER
-    for path in sorted(ids, key=len, reverse=True):
+    for path in sorted(ids, key=len, reverse=True)[-_MOST_STAGES:]:
         active = spans.time(np.isin(spans.name, ids[path])) & waiting
         found.append(Stage(path, (active - upstream).total))
         upstream |= active
