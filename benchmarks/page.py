@@ -34,21 +34,30 @@ def reports(folder, megabytes):
     yield "log of 1,000 GPUs", counter_logs.report(*counter_logs.fleet(125))
 
 
+def cpu_s(session):
+    return {each["id"]: each["cpuTime"] for each in session.send("SystemInfo.getProcessInfo")["processInfo"]}
+
+
 def opening_s(chromium, path):
-    """From navigation until every chart is drawn and a frame is shown, with nothing cached."""
-    context = chromium.new_context(locale="en-US")
+    """From navigation until the charts are shown, with nothing cached.
+
+    Also the CPU time of all the browser's processes, with making the tab, which a busy machine does not inflate.
+    """
+    context, session = chromium.new_context(locale="en-US"), chromium.new_browser_cdp_session()
+    before = cpu_s(session)
     tab = browser.opened(context, path)
     seconds = tab.page.evaluate("performance.now()") / 1000
+    used_s = sum(each - before.get(process, 0) for process, each in cpu_s(session).items())
     assert not tab.complaints and not tab.requests and tab.page.locator("canvas").count()
     context.close()
-    return seconds
+    return seconds, used_s
 
 
 def main():
     if not browser.CHROMIUM:
         sys.exit("This needs Chromium on PATH.")
     met = True
-    print(f"{'':<30}{'size':>9}{'to write':>10}{'to open':>9}{'slowest':>9}")
+    print(f"{'':<30}{'size':>9}{'to write':>10}{'to open':>9}{'slowest':>9}{'CPU':>9}")
     with tempfile.TemporaryDirectory() as name:
         folder, written = Path(name), []
         for label, report in reports(folder, int(sys.argv[1]) if sys.argv[1:] else 1000):
@@ -57,9 +66,12 @@ def main():
             written.append((label, path, time.perf_counter() - began))
         with browser.launched() as chromium:
             for label, path, writing_s in written:
-                size, times = path.stat().st_size, [opening_s(chromium, path) for _ in range(OPENINGS)]
-                median = statistics.median(times)
-                print(f"{label:<30}{size / 1e6:>6.2f} MB{writing_s:>8.2f} s{median:>7.2f} s{max(times):>7.2f} s")
+                times, used = zip(*(opening_s(chromium, path) for _ in range(OPENINGS)))
+                size, median = path.stat().st_size, statistics.median(times)
+                figures = "".join(
+                    f"{each:>7.2f} s" for each in (writing_s, median, max(times), statistics.median(used))
+                )
+                print(f"{label:<30}{size / 1e6:>6.2f} MB {figures}")
                 met &= size < MOST_BYTES and median < LONGEST_S
     sys.exit(0 if met else "A page is over 5 MB, or takes over 2 s to open.")
 

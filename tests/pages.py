@@ -13,7 +13,7 @@ from whyidle.model.location import Location
 from whyidle.report.tuning import MadeChange, Proof, Rejected, TrialRow, Tuning
 
 STORED = Path(__file__).parent / "stored"
-STARVED = Job(input_us=15_000, upload_bytes=20_000_000)
+STARVED = Job(input_us=15_000, sync_every=10)
 LATE_RANK = Job(steps=6, kernels=4, kernel_us=4000, ranks=70, all_reduce_us=600, last_rank={"input_us": 9000})
 PATCH = """\
 --- a/train.py

@@ -9,7 +9,9 @@ class Chart {
     this.tip.setAttribute("role", "status");
     this.row = 0;
     // A hidden chart has no width, so it is not built until it is shown.
-    new ResizeObserver(() => requestAnimationFrame(() => this.host.clientWidth !== this.width && this.build())).observe(this.host);
+    new ResizeObserver(() => requestAnimationFrame(() => this.host.clientWidth !== this.width && this.build())).observe(
+      this.host,
+    );
   }
 
   build() {
@@ -52,7 +54,11 @@ class Chart {
         drag: { x: Boolean(view.least), y: false, setScale: false, dist: 4 },
         bind: { dblclick: () => null },
       },
-      hooks: { draw: [(plot) => this.draw(plot)], setSelect: [(plot) => this.select(plot)], setCursor: [(plot) => this.read(plot)] },
+      hooks: {
+        draw: [(plot) => this.draw(plot)],
+        setSelect: [(plot) => this.select(plot)],
+        setCursor: [(plot) => this.read(plot)],
+      },
     };
   }
 
@@ -103,7 +109,10 @@ class Chart {
   step(direction) {
     const { stops, least } = this.view;
     const stride = least ? (this.high - this.low) / 120 : 1e-6 * (this.at ?? 0);
-    const n = this.at == null ? lastAtMost(stops, this.low) + 1 : lastAtMost(stops, this.at + direction * stride) + (direction > 0);
+    const n =
+      this.at == null
+        ? lastAtMost(stops, this.low) + 1
+        : lastAtMost(stops, this.at + direction * stride) + (direction > 0);
     const x = stops[clamp(n, 0, stops.length - 1)];
     const half = (this.high - this.low) / 2;
     if (x < this.low || x > this.high) this.show(x - half, x + half);
@@ -125,7 +134,8 @@ class Chart {
     this.at = left >= 0 ? plot.posToVal(left, "x") : null;
     if (this.at === null) return this.tip.replaceChildren();
     const rows = this.view.describe(this.at, plot.posToVal(top, "y"));
-    const line = (cells, n) => element("div", {}, ...cells.map((cell) => element(n ? "span" : "strong", {}, cell, " ")));
+    const line = (cells, n) =>
+      element("div", {}, ...cells.map((cell) => element(n ? "span" : "strong", {}, cell, " ")));
     this.tip.replaceChildren(...rows.map(line));
     const [x, width] = [plot.bbox.left / devicePixelRatio + left, this.tip.offsetWidth];
     this.tip.style.left = `${Math.max(x + width + 14 > this.width ? x - width - 14 : x + 14, 0)}px`;

@@ -9,7 +9,8 @@ function columns({ edges, series, unit, labels, median }) {
     const [x, y] = ["x", "y"].map((scale) => (value) => Math.round(plot.valToPos(value, scale, true)));
     for (let n = at(plot.scales.x.min); n <= at(plot.scales.x.max); n++) {
       const room = x(edges[n + 1]) - x(edges[n]);
-      const gap = room < 5 * devicePixelRatio ? 0 : Math.max(Math.round(Math.min(room * 0.1, 14 * devicePixelRatio)), 0.5);
+      const gap =
+        room < 5 * devicePixelRatio ? 0 : Math.max(Math.round(Math.min(room * 0.1, 14 * devicePixelRatio)), 0.5);
       let below = 0;
       series.forEach(({ values }, position) => {
         const above = below + (values[n] ?? 0);

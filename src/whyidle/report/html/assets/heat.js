@@ -1,6 +1,10 @@
 // A heat map in one hue, so that lightness alone carries the value.
 function ramp() {
-  const stops = ["low", "middle", "high"].map((name) => themed(`heat-${name}`).match(/\w\w/g).map((hex) => parseInt(hex, 16)));
+  const stops = ["low", "middle", "high"].map((name) =>
+    themed(`heat-${name}`)
+      .match(/\w\w/g)
+      .map((hex) => parseInt(hex, 16)),
+  );
   return Array.from({ length: 101 }, (_, level) => {
     const [from, to, part] = level < 50 ? [stops[0], stops[1], level / 50] : [stops[1], stops[2], level / 50 - 1];
     return `rgb(${from.map((value, channel) => Math.round(value + part * (to[channel] - value)))})`;
@@ -21,13 +25,16 @@ function heat({ columns: across, rows, cells, unit, least }, width) {
     const cellWidth = plot.valToPos(1, "x") - plot.valToPos(0, "x");
     const together = Math.ceil(3 / cellWidth); // narrower cells could not be seen
     const [gapX, gapY] = [cellWidth > 10, rowHeight > 7].map((roomy) => roomy * Math.round(devicePixelRatio));
+    const lefts = across.map((_, n) => x(n - 0.5)).concat(x(across.length - 0.5));
     cells.forEach((row, n) => {
+      const [upper, height] = [y(n - 0.5), y(n + 0.5) - y(n - 0.5) - gapY];
       for (let first = column(plot.scales.x.min); first <= column(plot.scales.x.max); first += together) {
         const values = row.slice(first, first + together).filter((value) => value !== null);
-        const [left, right] = [x(first - 0.5), x(first + together - 0.5)];
+        const [left, right] = [lefts[first], lefts[Math.min(first + together, across.length)]];
         ctx.fillStyle = values.length ? colours[clamp(Math.round((100 * worst(...values)) / top), 0, 100)] : missing;
-        ctx.fillRect(left, y(n - 0.5), right - left - gapX, y(n + 0.5) - y(n - 0.5) - gapY);
-        if (values.length && cellWidth > 90 && rowHeight > 24) label(ctx, WRITE[unit](values[0]), left + 6 * devicePixelRatio, y(n));
+        ctx.fillRect(left, upper, right - left - gapX, height);
+        if (values.length && cellWidth > 90 && rowHeight > 24)
+          label(ctx, WRITE[unit](values[0]), left + 6 * devicePixelRatio, y(n));
       }
     });
   }
@@ -53,7 +60,7 @@ function heat({ columns: across, rows, cells, unit, least }, width) {
     downwards: true,
     x: {
       incrs: WHOLE_STEPS,
-      space: Math.min(largest(across.map(textWidth)), 150) + 24,
+      space: Math.min(largest([across[0], across.at(-1)].map(textWidth)), 150) + 24,
       values: (_, ticks) => ticks.map((n) => shortened(across[n] ?? "", 150, true)),
     },
     y: { size: largest(names.map(textWidth)) + 12, splits: () => named, values: () => names, grid: { show: false } },

@@ -44,7 +44,9 @@ function lines({ x, series, unit, along, noun, band }) {
     if (band && position) return { stroke: "transparent", points: { show: false } };
     const colour = themed(`line-${position}`);
     // A value between two gaps has no line to show it.
-    const alone = values.flatMap((value, n) => (value !== null && values[n - 1] == null && values[n + 1] == null ? [n] : []));
+    const alone = values.flatMap((value, n) =>
+      value !== null && values[n - 1] == null && values[n + 1] == null ? [n] : [],
+    );
     const points = { size: 6, fill: colour, show: x.length <= 40, filter: (_, __, all) => (all ? null : alone) };
     return { stroke: colour, width: 2, dash: DASHES[position].map((length) => length * devicePixelRatio), points };
   }
@@ -52,7 +54,10 @@ function lines({ x, series, unit, along, noun, band }) {
   function describe(value) {
     const n = at(value);
     const said = (each) => (each.values[n] === null ? "none" : WRITE[unit](each.values[n]));
-    return [[title(x[n])], ...series.map((each, position) => [keyed ? stroke(position, each.name) : each.name, said(each)])];
+    return [
+      [title(x[n])],
+      ...series.map((each, position) => [keyed ? stroke(position, each.name) : each.name, said(each)]),
+    ];
   }
 
   const top = 1.1 * largest(series.map(({ values }) => largest(values))) || 1;

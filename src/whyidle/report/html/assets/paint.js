@@ -20,7 +20,9 @@ const themed = (name) => getComputedStyle(document.documentElement).getPropertyV
 function fillOf(cause) {
   const probe = document.body.appendChild(key(cause));
   const style = getComputedStyle(probe.firstChild);
-  const [colour, texture, mark] = ["colour", "texture", "mark"].map((name) => style.getPropertyValue(`--${name}`).trim());
+  const [colour, texture, mark] = ["colour", "texture", "mark"].map((name) =>
+    style.getPropertyValue(`--${name}`).trim(),
+  );
   probe.remove();
   if (texture === "none") return colour;
   const size = Math.round(TILE * devicePixelRatio);
@@ -42,6 +44,17 @@ function fillOf(cause) {
     if (texture === "dots") for (const x of [1, 5]) ctx.fillRect(x, y, 2, 2);
   }
   return ctx.createPattern(tile, "repeat");
+}
+
+// `extent` gives each pixel column's top and bottom. Equal neighbours are filled together: a texture is slow to set up.
+function fillColumns(ctx, left, count, extent) {
+  let [start, [top, bottom]] = [0, extent(0)];
+  for (let pixel = 1; pixel <= count; pixel++) {
+    const next = pixel < count ? extent(pixel) : [];
+    if (next[0] === top && next[1] === bottom) continue;
+    if (bottom > top) ctx.fillRect(left + start, top, pixel - start, bottom - top);
+    [start, [top, bottom]] = [pixel, next];
+  }
 }
 
 // Text on a patch of the page's own colour, so that it reads on any fill.

@@ -12,7 +12,9 @@ function roofline({ points }) {
     const scale = devicePixelRatio;
     const [x, y] = ["x", "y"].map((axis) => (value) => plot.valToPos(value, axis, true));
     points.forEach((point, n) => {
-      const corners = [extent[0], point.peak / point.bandwidth, extent[1]].map((each) => `${x(each)} ${y(roof(point, each))}`);
+      const corners = [extent[0], point.peak / point.bandwidth, extent[1]].map(
+        (each) => `${x(each)} ${y(roof(point, each))}`,
+      );
       ctx.strokeStyle = ctx.fillStyle = themed(`line-${n % DASHES.length}`);
       ctx.lineWidth = 2 * scale;
       ctx.setLineDash(DASHES[n % DASHES.length].map((length) => length * scale));
@@ -39,10 +41,13 @@ function roofline({ points }) {
     labelFont: `12px ${FONT}`,
     labelSize: 18,
     filter: (_, ticks) => ticks,
-    splits: (_, __, low, high) => Array.from({ length: 20 }, (_, n) => 10 ** (n - 7)).filter((tick) => tick >= low && tick <= high),
+    splits: (_, __, low, high) =>
+      Array.from({ length: 20 }, (_, n) => 10 ** (n - 7)).filter((tick) => tick >= low && tick <= high),
     values: (_, ticks) => ticks.map((tick) => EXACT.format(tick)),
   });
-  const keys = points.map((point, n) => stroke(n % DASHES.length, `${point.name}: peak ${ROUGH.format(point.peak)} TFLOPS`));
+  const keys = points.map((point, n) =>
+    stroke(n % DASHES.length, `${point.name}: peak ${ROUGH.format(point.peak)} TFLOPS`),
+  );
   return {
     height: 280,
     extent,

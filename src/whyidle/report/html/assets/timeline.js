@@ -1,4 +1,4 @@
-// One step: a band of all its time, and a lane for each cause. In each pixel a cause gets its exact share of the height.
+// One step: a band of all its time, and a lane for each cause. In a pixel, a cause gets its share of the height.
 const [BAND, BAND_GAP, LANE, LANE_GAP] = [44, 10, 16, 5];
 const WORKING = ["compute", "communication", "copy"];
 
@@ -37,12 +37,13 @@ function timeline({ all, edges: edgesNs, lanes, ops }, width) {
       ctx.fillStyle = themed("panel");
       ctx.fillRect(left, y(floor - LANE), pixels, y(floor) - y(floor - LANE));
       ctx.fillStyle = fills[position];
-      shares.forEach((share, pixel) => {
-        if (!share) return;
-        const [from, to] = [below[pixel], (below[pixel] += share)].map((part) => y(BAND * (1 - part)));
-        ctx.fillRect(left + pixel, to, 1, from - to);
-        ctx.fillRect(left + pixel, y(floor), 1, -Math.max(Math.round(share * LANE * scale), 1));
-      });
+      const inBand = (pixel) => [below[pixel] + shares[pixel], below[pixel]].map((part) => y(BAND * (1 - part)));
+      const inLane = (pixel) => [
+        y(floor) - (shares[pixel] && Math.max(Math.round(shares[pixel] * LANE * scale), 1)),
+        y(floor),
+      ];
+      for (const extent of [inBand, inLane]) fillColumns(ctx, left, pixels, extent);
+      shares.forEach((share, pixel) => (below[pixel] += share));
     });
     name(plot, y(BAND / 2));
   }
@@ -61,7 +62,8 @@ function timeline({ all, edges: edgesNs, lanes, ops }, width) {
     for (let slice = at(min); slice <= at(max); slice++) {
       const [only, ...others] = contents[slice];
       if (!only || others.length || (ops && WORKING.includes(lanes[only[0]].cause))) continue;
-      if (only[1] > (max - min) / 25) write(edges[slice], edges[slice + 1], `${lanes[only[0]].cause} ${duration(only[1])}`);
+      if (only[1] > (max - min) / 25)
+        write(edges[slice], edges[slice + 1], `${lanes[only[0]].cause} ${duration(only[1])}`);
     }
     ops?.start.forEach((ns, n) => {
       if (ops.ns[n] / 1000 > (max - min) / 25) write(ns / 1000, (ns + ops.ns[n]) / 1000, ops.names[ops.name[n]], true);
@@ -90,7 +92,12 @@ function timeline({ all, edges: edgesNs, lanes, ops }, width) {
     range: () => [0, height],
     downwards: true,
     x: { space: width > 600 ? 80 : 64, values: (_, ticks) => durationTicks(ticks) },
-    y: { size: Math.max(largest(names.map(textWidth)) + 12, width > 600 ? 110 : 0), splits: () => centres, values: () => names, grid: { show: false } },
+    y: {
+      size: Math.max(largest(names.map(textWidth)) + 12, width > 600 ? 110 : 0),
+      splits: () => centres,
+      values: () => names,
+      grid: { show: false },
+    },
     draw,
     describe,
   };

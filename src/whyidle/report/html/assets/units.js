@@ -1,5 +1,11 @@
 // Numbers as a person would write them.
-const DURATIONS = [["h", 3600e6, 7200e6], ["min", 60e6, 120e6], ["s", 1e6, 1e6], ["ms", 1e3, 1e3], ["µs", 1, 0]];
+const DURATIONS = [
+  ["h", 3600e6, 7200e6],
+  ["min", 60e6, 120e6],
+  ["s", 1e6, 1e6],
+  ["ms", 1e3, 1e3],
+  ["µs", 1, 0],
+];
 const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6, 7, 8].flatMap((power) => [1, 2, 5].map((n) => n * 10 ** power));
 const ROUGH = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const EXACT = new Intl.NumberFormat("en", { maximumFractionDigits: 7 });
