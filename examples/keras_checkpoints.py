@@ -9,7 +9,7 @@ import tempfile
 import keras
 import numpy as np
 
-BATCH, STEPS_PER_EPOCH = 16, 20
+BATCH, STEPS_PER_EPOCH = 16, 10
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--fixed", action="store_true")

@@ -53,5 +53,5 @@ if __name__ == "__main__":
         np.savez_compressed(f"{folder}/train.npz", images=pixels, labels=np.random.randint(10, size=len(pixels)))
         loader = torch.utils.data.DataLoader(Images(f"{folder}/train.npz", fixed), batch_size=16, shuffle=True)
         nodes = int(os.environ.get("SLURM_NNODES", 1))
-        trainer = L.Trainer(max_steps=30, devices=1, num_nodes=nodes, logger=False, enable_checkpointing=False)
+        trainer = L.Trainer(max_steps=20, devices=1, num_nodes=nodes, logger=False, enable_checkpointing=False)
         trainer.fit(Classifier(), loader)

@@ -68,3 +68,22 @@ def test_a_trainers_loader_gets_advice_in_the_trainers_terms(run, script):
         transformers.Trainer(Model(4, 1), arguments, train_dataset=Remote()).train()
     """
     assert "TrainingArguments(..., dataloader_num_workers=" in run(script(source)).entry("input-starved")["fix"]
+
+
+@pytest.mark.parametrize(
+    "sharding",
+    [
+        "import accelerate; loader = accelerate.Accelerator().prepare(loader)",
+        "import lightning; fabric = lightning.Fabric(strategy='ddp', devices=1); fabric.launch(); "
+        "loader = fabric.setup_dataloaders(loader)",
+    ],
+)
+def test_a_loader_that_a_library_rebuilds_keeps_its_line(run, script, sharding):
+    source = f"""
+        import time, torch, whyidle
+        loader = torch.utils.data.DataLoader(range(40), collate_fn=lambda _: time.sleep(0.02) or torch.ones(1))
+        {sharding}
+        for batch in loader:
+            whyidle.step()
+    """
+    assert run(script(source)).entry("input-starved")["location"]["line"] == 2

@@ -22,6 +22,7 @@ class Hooks:
         self._watching_worker = False
         wrap, feeds, data = recorder.patches.wrap, recorder.feeds, self._data
         wrap(data, "DataLoader.__init__", origins.note)
+        origins.follow_copies(recorder.watcher, recorder.patches)
         recorder.watcher.after("transformers.trainer", self._hook_trainer)
         wrap(data, "DataLoader.__iter__", feeds.before_pass, self._after_pass)
         feeds.time_fetches(data, "dataloader._BaseDataLoaderIter.__next__")
