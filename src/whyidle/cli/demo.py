@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     from whyidle.cli.output import complain
-    from whyidle.launch import folder, job
+    from whyidle.launch import job
 
     flags.check_outputs(options, runs_job=True)
     wanted = [options.framework] if options.framework else list(_JOBS)
@@ -35,11 +35,9 @@ def execute(options: argparse.Namespace) -> int:
             Path(whyidle.__file__).with_name("demos").joinpath(_JOBS.get(framework, "numpy_job.py")).read_bytes()
         )
         complain(f"training a small {framework} model with a slow input pipeline, for a few seconds...")
-        home, manifest = folder.create(Path(scratch, "run"), "demo", window=True)
-        manifest.exit_code, _ = job.run([sys.executable, str(script)], home, job.Options())
-        if manifest.exit_code or home is None:
+        home, outcome = job.record([sys.executable, str(script)], Path(scratch, "run"), job.Options())
+        if outcome.returncode:
             raise InputError(f"The demo's job failed, as shown above. Check that `import {framework}` works.")
-        folder.write_manifest(home, manifest)
         run.report(home, options, sys.stdout, name_folder=False)
     if framework == "numpy":
         complain(

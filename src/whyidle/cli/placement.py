@@ -24,19 +24,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from whyidle.launch import command, folder, job
+    from whyidle.launch import command, job
 
     line = command.resolve(flags.command_words(options))
     flags.check_outputs(options, runs_job=True)
     with tempfile.TemporaryDirectory(prefix="whyidle-") as scratch:
-        home, manifest = folder.create(Path(scratch), Path(line[0]).name, window=False)
-        outcome = job.run(line, home, job.Options(window=False, steps=max(options.steps, 3), placement=True))
+        limits = job.Options(window=False, steps=max(options.steps, 3), placement=True)
+        home, outcome = job.record(line, Path(scratch), limits)
         if outcome.returncode and not outcome.stopped_early:  # a gate must not pass on a job that did not run
             raise InputError(
                 f"The job failed (status {outcome.returncode}), as shown above. Make it run on its own first."
             )
-        if home:
-            manifest.exit_code, manifest.stopped_early = outcome
-            folder.write_manifest(home, manifest)
         report = run.report(home, options, sys.stdout, name_folder=False)
     return int(options.fail_on_findings and bool(report.findings))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
@@ -12,6 +13,8 @@ from whyidle.cli import flags
 from whyidle.model.errors import InputError
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from whyidle.report import Report
 
 
@@ -32,18 +35,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from whyidle.launch import command, folder, job, signals
+    from whyidle.launch import command, job, signals
 
     line = command.resolve(flags.command_words(options))
     flags.check_outputs(options, runs_job=True, made_later=options.out)
     if options.perfetto and options.no_window:
         raise InputError("--perfetto needs the profiler's trace, and --no-window keeps that off. Leave one out.")
-    home, manifest = folder.create(options.out, Path(line[0]).name, not options.no_window)
-    outcome = job.run(line, home, job.Options(not options.no_window, options.steps, options.seconds))
+    home, outcome = job.record(line, options.out, job.Options(not options.no_window, options.steps, options.seconds))
     try:
         if home:
-            manifest.exit_code, manifest.stopped_early = outcome
-            folder.write_manifest(home, manifest)
             _examine_if_no_gpu_was_used(home)
         report(home, options, sys.stderr)
     except (Exception, KeyboardInterrupt) as error:  # the job's exit code stands, whatever happens to us
@@ -84,5 +84,19 @@ def report(home: Path | None, options: argparse.Namespace, stream: TextIO, name_
         write_atomically(home / "report.json", [stored.encode(diagnosis)], private=True)
     with contextlib.suppress(OSError):
         output.show([Text()], stream)
-    deliver(diagnosis, options, stream, output.hint(f"Again: whyidle analyze {output.short_path(home)}" * name_folder))
+    deliver(diagnosis, options, stream, _next_steps(diagnosis, home, options) if name_folder else [])
     return diagnosis
+
+
+def _next_steps(diagnosis: Report, home: Path, options: argparse.Namespace) -> list[Text]:
+    from whyidle.cli import output
+    from whyidle.tune import reach
+
+    lines = output.hint(f"Again: whyidle analyze {output.short_path(home)}")
+    rule = next((each.rule for each in diagnosis.findings if each.rule in reach.PERMISSIONS), None)
+    if rule is None:
+        return lines
+    allow = ["--allow", permission] if (permission := reach.PERMISSIONS[rule]) else []
+    words = flags.command_words(options)
+    brief = words if len(words) == 1 else [words[0], "..."]  # arguments may hold secrets, and logs are kept
+    return output.hint(f"Try a fix, and measure it: whyidle tune {shlex.join([*allow, *brief])}") + lines

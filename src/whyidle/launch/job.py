@@ -14,6 +14,7 @@ from typing import NamedTuple
 import psutil
 
 from whyidle import probe
+from whyidle.launch.folder import create, write_manifest
 from whyidle.launch.gpu_log import logging_gpus
 from whyidle.launch.signals import Relay
 from whyidle.model.errors import InputError
@@ -31,7 +32,17 @@ class Outcome(NamedTuple):
     stopped_early: bool
 
 
-def run(command: list[str], folder: Path | None, limits: Options) -> Outcome:
+def record(command: list[str], named: Path | None, options: Options) -> tuple[Path | None, Outcome]:
+    """Runs the job into a new run folder, which is None if there is nowhere to write."""
+    home, manifest = create(named, Path(command[0]).name, options.window)
+    outcome = _run(command, home, options)
+    if home:
+        manifest.exit_code, manifest.stopped_early = outcome
+        write_manifest(home, manifest)
+    return home, outcome
+
+
+def _run(command: list[str], folder: Path | None, limits: Options) -> Outcome:
     """With no folder, the job runs bare."""
     relay, ended, stopping = Relay(), threading.Event(), threading.Event()
     with relay.active(), logging_gpus(folder) if folder else contextlib.nullcontext():

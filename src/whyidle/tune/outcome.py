@@ -12,7 +12,7 @@ from whyidle.model import units
 from whyidle.model.finding import Finding, Speedup
 from whyidle.probe.trial import CONFIG_SUFFIXES
 from whyidle.report.tuning import MadeChange, Rejected, Tuning
-from whyidle.tune import fixes, patch
+from whyidle.tune import patch, reach
 from whyidle.tune.bench import Bench, Watcher
 from whyidle.tune.change import Change, job_with
 from whyidle.tune.project import Project
@@ -88,7 +88,7 @@ def _remaining(search: Search, changes: list[Change]) -> list[Finding]:
         return []
     remaining = []
     for finding in case.trial.report.findings:
-        permission = fixes.PERMISSION_BY_RULE.get(finding.rule)
+        permission = reach.PERMISSIONS.get(finding.rule)
         if permission and permission not in search.allow:
             finding = msgspec.structs.replace(finding, fix=f"--allow {permission} lets tune try a fix.")
         if finding.rule != "slow-startup":  # a trial is short

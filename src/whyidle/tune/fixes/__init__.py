@@ -44,12 +44,6 @@ _BY_PERMISSION: dict[str, Proposer] = {
     "precision": precision.propose,
     "compile": compiling.propose,
 }
-PERMISSION_BY_RULE = {
-    "blocking-checkpoint": "checkpoint-rate",
-    "small-batch": "batch-size",
-    "fp32-math": "precision",
-    "launch-bound": "compile",
-}
 
 
 def keeping_results(case: Case) -> Iterator[Fix]:
