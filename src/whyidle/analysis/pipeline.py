@@ -12,7 +12,7 @@ from whyidle.report.document import InputStage
 from whyidle.rules.base import Subject
 
 # The rule's own matching, so that the drawing and the finding name the same stage.
-from whyidle.rules.feeds.tfdata import _match, _own_family, _slowest, _traced_family
+from whyidle.rules.feeds.tfdata import matching_stage, own_family, slowest_stage, traced_family
 
 _MOST_STAGES = 64
 _PLUMBING = {"Root", "Model", "MaxIntraOpParallelism", "PrivateThreadPool", "Options"}  # the runtime's, not the user's
@@ -33,18 +33,18 @@ def _written(subject: Subject, stages: list[PipelineStage], timed: list[Stage], 
     total_ns = sum(each.wait_ns for each in timed)
     waits: Counter[int] = Counter()
     for traced in timed if total_ns else ():
-        if family := _traced_family(traced.path):
-            own = _match(stages, family, traced, timed)
+        if family := traced_family(traced.path):
+            own = matching_stage(stages, family, traced, timed)
         else:
             own = next(
-                (each for each in stages[::-1] if not _own_family(each) and (each.kind,) == traced.path[-1:]), None
+                (each for each in stages[::-1] if not own_family(each) and (each.kind,) == traced.path[-1:]), None
             )
         waits[id(own)] += traced.wait_ns
-    family, _, slowest = _slowest(timed)
-    bottleneck = _match(stages, family, slowest, timed) if starved else None
+    family, _, slowest = slowest_stage(timed)
+    bottleneck = matching_stage(stages, family, slowest, timed) if starved else None
     return [
         InputStage(
-            name="Generator" if _own_family(stage) == "generator" else stage.kind,
+            name="Generator" if own_family(stage) == "generator" else stage.kind,
             feeds=position if position < len(stages) else None,
             wait_share=round(waits[id(stage)] / total_ns, 4) if id(stage) in waits else None,
             bottleneck=stage is bottleneck,
@@ -58,7 +58,7 @@ def _written(subject: Subject, stages: list[PipelineStage], timed: list[Stage], 
 
 
 def _traced(timed: list[Stage], starved: bool) -> list[InputStage]:
-    total_ns, slowest = sum(each.wait_ns for each in timed), _slowest(timed)[2]
+    total_ns, slowest = sum(each.wait_ns for each in timed), slowest_stage(timed)[2]
     own = [each for each in timed if each.path and (each.path[-1] not in _PLUMBING or each is slowest)]
     own = sorted(own, key=lambda each: -each.wait_ns)[:_MOST_STAGES]
     own.sort(key=lambda each: each.path, reverse=True)  # each branch in one piece, and ahead of what it feeds

@@ -7,8 +7,8 @@ import re
 _KINDS = [
     ("attention", r"flash|fmha|attention|attn|sdpa"),
     ("layout", r"nchwToNhwc|nhwcToNchw|transpose|SwapDimension|tensorTransform"),
-    ("convolution", r"conv(?!ert)|[wd]grad|fprop|scudnn|winograd|igemm|implicit_gemm|cudnn\w*_relu_"),
-    ("matrix product", r"gemm|gemv|cutlass|Cijk_|nvjet|matmul|xmma|triton_tem|splitKreduce"),
+    ("convolution", r"conv(?!er[ts])|[wd]grad|fprop|scudnn|winograd|igemm|implicit_gemm|cudnn\w*_relu_"),
+    ("matrix product", r"(?<!fb)gemm|gemv|cutlass|Cijk_|nvjet|matmul|xmma|triton_tem|splitKreduce"),
     ("normalisation", r"(batch|layer|group|rms|instance)_?norm|bn_[fb]w|softmax|GammaBeta"),
     ("optimizer", r"multi_tensor_apply|adam|sgd|ApplyMomentum|ApplyGradient"),
     ("embedding or index", r"embedding|index|gather|scatter|sort|topk"),

@@ -57,9 +57,9 @@ class _Cure(NamedTuple):
 def advise(supply: Supply) -> Advice:
     subject, stages = supply.subject, supply.feed.stages if supply.feed else []
     timed = subject.ledger.stages or (subject.whole_run.stages if subject.whole_run else [])
-    family, share, traced = _slowest(timed)
-    stage = _match(stages, family, traced, timed)
-    family = _own_family(stage) if stage else family
+    family, share, traced = slowest_stage(timed)
+    stage = matching_stage(stages, family, traced, timed)
+    family = own_family(stage) if stage else family
     overlapped = any(each.kind == "Prefetch" for each in stages[-2:]) or any("Prefetch" in each.path for each in timed)
     evidence = f"The {_call(stage, family)} stage holds {units.percent(share)} of the wait." if share else ""
     if not evidence and stage:
@@ -69,7 +69,7 @@ def advise(supply: Supply) -> Advice:
     if stage and _could_cache(supply, stage, stages) and family in ("map", "read", "generator"):
         fix += " Every epoch repeats this work: .cache() after it does it once, if the data fit in memory."
     prefetches = [index for index, each in enumerate(stages) if each.kind == "Prefetch"]
-    if prefetches and any(_own_family(each) in ("map", "batch") for each in stages[prefetches[-1] :]):
+    if prefetches and any(own_family(each) in ("map", "batch") for each in stages[prefetches[-1] :]):
         fix += " Move prefetch to the end: stages after it still run while the model waits."
     elif not prefetches and (stages or not overlapped):
         fix += " End the pipeline with .prefetch(tf.data.AUTOTUNE)."
@@ -112,11 +112,11 @@ def _family(name: str) -> str:
     return next((family for family, pattern in _FAMILIES if re.search(pattern, name)), "")
 
 
-def _own_family(stage: PipelineStage) -> str:
+def own_family(stage: PipelineStage) -> str:
     return "generator" if "GeneratorDataset" in stage.ops else _family(stage.kind)
 
 
-def _traced_family(path: tuple[str, ...]) -> str:
+def traced_family(path: tuple[str, ...]) -> str:
     """What runs inside an interleave belongs to it."""
     own = _family(path[-1]) if path else ""
     if own == "generator" and path[-2:-1] == ("Prefetch",):  # a strategy's copy to the device, not from_generator
@@ -125,25 +125,27 @@ def _traced_family(path: tuple[str, ...]) -> str:
     return "read" if inside and own == "source" else own
 
 
-def _slowest(timed: list[Stage]) -> tuple[str, float, Stage | None]:
+def slowest_stage(timed: list[Stage]) -> tuple[str, float, Stage | None]:
     waits: Counter[str] = Counter()
     for stage in timed:
-        waits[_traced_family(stage.path)] += stage.wait_ns
+        waits[traced_family(stage.path)] += stage.wait_ns
     if not waits.total() or not (family := waits.most_common(1)[0][0]):
         return "", 0.0, None
-    slowest = max((stage for stage in timed if _traced_family(stage.path) == family), key=lambda stage: stage.wait_ns)
+    slowest = max((stage for stage in timed if traced_family(stage.path) == family), key=lambda stage: stage.wait_ns)
     return family, slowest.wait_ns / waits.total(), slowest
 
 
-def _match(stages: list[PipelineStage], family: str, traced: Stage | None, timed: list[Stage]) -> PipelineStage | None:
-    candidates = [stage for stage in stages if _own_family(stage) == family]
+def matching_stage(
+    stages: list[PipelineStage], family: str, traced: Stage | None, timed: list[Stage]
+) -> PipelineStage | None:
+    candidates = [stage for stage in stages if own_family(stage) == family]
     if traced is None:
-        candidates = [stage for stage in stages if _own_family(stage) in ("map", "generator", "read")]
+        candidates = [stage for stage in stages if own_family(stage) in ("map", "generator", "read")]
     else:
-        upstream_first = [each for each in timed if _traced_family(each.path) == family]
+        upstream_first = [each for each in timed if traced_family(each.path) == family]
         if len(upstream_first) == len(candidates):
             return candidates[upstream_first.index(traced)]
-        candidates = candidates or [stage for stage in stages if _own_family(stage) == "read"]
+        candidates = candidates or [stage for stage in stages if own_family(stage) == "read"]
     # Fused stages cannot be told apart; Python is the slowest thing that one can hold.
     return max(candidates, key=lambda stage: (bool(PYTHON_OPS & set(stage.ops)), len(stage.ops)), default=None)
 

@@ -1,0 +1,16 @@
+import pytest
+
+from whyidle.ledger import kernels
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("ampere_sgemm_128x64_nn", "matrix product"),
+        ("void cudnn::cnn::conv2d_grouped_direct_kernel<float>", "convolution"),
+        ("split_embedding_codegen_forward_kernel<float>(fbgemm_gpu::FixedDivisor)", "embedding or index"),
+        ("Eigen::internal::EigenMetaKernel<Eigen::TensorConversionOp<float>>", "element-wise"),
+    ],
+)
+def test_a_kernel_is_sorted_by_what_it_does_not_by_a_word_inside_another(name, kind):
+    assert kernels.kind(name) == kind
