@@ -67,6 +67,8 @@ def report_on(runs: list[Run], warnings: list[str]) -> Report:
 
 
 def _why_nothing(run: Run) -> str:
+    if damage := [warning for warning in run.warnings if " is damaged" in warning]:
+        return f"{damage[0].partition(';')[0].removesuffix('.')}. Copy the run folder again, or record the job again."
     if not Path(run.folder, probe.HELLO_FILE).exists():
         return (
             "No Python in this job loaded the probe. It needs Python 3.9 or later, started without -I, -E or -S, with "

@@ -59,7 +59,8 @@ def recurring_uploads(
     if bounds is None or bounds.source != "markers" or len(bounds.times_ns) <= _FEWEST_STEPS or not len(kernels):
         return None
     after_download = np.r_[False, timeline.named(ops, "DtoH")[:-1]]
-    on_main_stream = ops.stream == np.bincount(kernels.stream).argmax()
+    streams, counts = np.unique(kernels.stream, return_counts=True)  # Nsight's ids may be far apart
+    on_main_stream = ops.stream == streams[counts.argmax()]
     uploads = ops.where(timeline.named(ops, "HtoD") & (ops.bytes >= _TENSOR_BYTES) & on_main_stream & ~after_download)
     step = np.searchsorted(bounds.times_ns, uploads.start_ns, "right")
     edges = np.searchsorted(kernels.start_ns, bounds.times_ns)

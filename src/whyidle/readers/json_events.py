@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
@@ -163,9 +164,16 @@ def decode_leniently(decoder: msgspec.json.Decoder[_Event], data: bytes) -> _Eve
         return None
 
 
+def _finite(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None
+
+
+_FINITE = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite)
+
+
 def _members(data: bytes) -> dict[str, Any]:
     try:
-        members, _ = _LENIENT.raw_decode(_mended(data)[0].decode(errors="replace").lstrip())
+        members, _ = _FINITE.raw_decode(_mended(data)[0].decode(errors="replace").lstrip())
     except DECODING_ERRORS:
         return {}
     return members if isinstance(members, dict) else {}

@@ -158,13 +158,10 @@ def _check_clock(recording: Recording) -> None:
         raise ValueError("its clock lacks a state")
     if not len(rows):
         return
-    if (
-        not 0 <= rows[0, 0] <= rows[-1, 0] <= _MOST_STEPS
-        or not clock.started_ns < rows[0, 2]
-        or (np.diff(rows[:, 2]) < 0).any()
-    ):
+    if not 0 <= rows[0, 0] <= rows[-1, 0] <= _MOST_STEPS or rows[0, 2] <= clock.started_ns:
         raise ValueError("its steps or its clock run backwards")
-    # Two threads can race for the clock, and leave a total a little short.
+    # Two threads can race for the clock, and leave a stale row, or a total a little short.
+    recording.rows = rows = rows[rows[:, 2] >= np.maximum.accumulate(rows[:, 2])]
     rows[:, 3:] = np.maximum.accumulate(np.maximum(rows[:, 3:], 0))
     if rows[-1, 3:].sum(dtype=float) > 10**18 or (len(rows) > 1 and (rows[0, 3:] == rows[-1, 3:]).all()):
         raise ValueError("its steps take an impossible time")

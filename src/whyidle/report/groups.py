@@ -34,7 +34,7 @@ def most_telling(groups: list[Group], most: int) -> list[Group]:
 
     def distance(group: Group) -> float:
         usual = groups[0].shares
-        return max(abs(group.shares.get(cause, 0) - usual.get(cause, 0)) for cause in usual | group.shares)
+        return max((abs(group.shares.get(cause, 0) - usual.get(cause, 0)) for cause in usual | group.shares), default=0)
 
     return groups[:1] + sorted(groups[1:], key=distance, reverse=True)[: most - 1]
 

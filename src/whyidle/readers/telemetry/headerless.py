@@ -136,6 +136,6 @@ def _memories(columns: list[fields.Values], gpus: int) -> list[str]:
         for total, used, names in ((1, 0, ["memory.used", "memory.total"]), (0, 1, ["memory.total", "memory.used"])):
             if not _varies(columns[total], gpus) and not (columns[used] > columns[total]).any():
                 both = columns[total] + columns[used]
-                used_and_free = _varies(columns[used], 1) and np.nanmax(both) - np.nanmin(both) <= 2
+                used_and_free = _varies(columns[used], 1) and np.fmax.reduce(both) - np.fmin.reduce(both) <= 2
                 return [] if used_and_free else names
     return []
