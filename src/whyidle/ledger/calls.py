@@ -49,8 +49,7 @@ _KNOWN: list[tuple[str, Cause, Tag]] = [
         "",
     ),
     (
-        r"torch\.utils\.data|tensorflow\.python\.data|grain|webdataset"
-        r"|(tf_)?keras\.src\.(trainers\.data_adapters|engine\.data_adapter)",
+        r"torch\.utils\.data|tensorflow\.python\.data|grain|webdataset|keras\.src\.trainers\.data_adapters",
         Cause.INPUT,
         "",
     ),

@@ -31,7 +31,7 @@ _MOST_BYTES = 2 * 2**30
 _STALL_STEPS = 5  # a step this many times overdue is something else, such as validation, and may last for hours
 _NOISE = re.compile(
     rb"profiler_(start|stop|session)|session_manager|save_profile|cupti_(tracer|collector)|ActivityProfiler"
-    rb"|STAGE:|^USDT:|All log messages before absl|tensorflow\.python\.profiler\.trace",
+    rb"|DeviceProperties\.cpp|STAGE:|^USDT:|All log messages before absl|tensorflow\.python\.profiler\.trace",
 )
 
 
