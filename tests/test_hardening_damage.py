@@ -149,10 +149,11 @@ def test_groups_with_no_shares_are_shown(tmp_path):
         (r"\[1750000009\.0,", "[1e308,"),
         (r"NVIDIA A100", "a" * 10**6),
         (r"29696,90", "1e308,1e308"),
+        (r"1410,0,", "1410,1e12,"),
         (r"\[0,4242", f"[0,{HUGE}"),
         (r'"type":"processes"', f'"type":"processes","more":{DEEP}'),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_recording_with_wild_values_is_read(tmp_path, pattern, new):
     path = changed(tmp_path / "log", (STORED / "top-format-1.jsonl").read_text(), pattern, new)

@@ -76,7 +76,8 @@ def test_an_input_reads_the_same_packed_and_among_other_files(tmp_path, kind):
     forms += [zipped({"input.gz": forms[1]}), gzip.compress(zipped(files))]
     forms += [TEXTS[kind].encode(code) for code in ("utf-8-sig", "utf-16", "utf-16-be") if kind in TEXTS]
     for number, form in enumerate(forms):
-        assert read(path := tmp_path / str(number) / "sent.dat", form) == clean, number
+        path = tmp_path / str(number) / "sent.dat"
+        assert read(path, form) == clean, number
         for name, unrelated in UNRELATED.items():
             path.with_name(name).write_bytes(unrelated)
         assert whyidle.analyze(path.parent).to_dict() == clean, number

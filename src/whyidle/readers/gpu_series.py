@@ -14,6 +14,7 @@ from whyidle.readers.limits import LONGEST_NAME
 
 _KNOWN = frozenset(get_args(Counter))
 _LARGEST = 1e15  # no counter comes near it, and float32 holds its square
+_LARGEST_MASK = 2**20  # the driver has a dozen reasons to throttle
 LATEST_S = 2**32  # the year 2106
 
 
@@ -51,7 +52,8 @@ class SeriesBuilder:
         if not len(time_s):
             return
         block = {}
-        for name, column in zip(names, np.where((values >= 0) & (values < _LARGEST), values, np.nan).T):
+        most = np.array([_LARGEST_MASK if name == "throttle" else _LARGEST for name in names])
+        for name, column in zip(names, np.where((values >= 0) & (values < most), values, np.nan).T):
             if name in _KNOWN and not np.isnan(column).all():
                 same = (column == column[0]).all()  # limits and totals seldom change, and need no array
                 block[name] = column[: 1 if same else None].astype(np.float64 if name == "energy_j" else np.float32)

@@ -51,10 +51,12 @@ def _decoded(path: Path, progress: streams.Progress | None) -> Iterator[Block]:
     size, first = 0, True
     for chunk in streams.text_chunks(path, progress):
         cut = _CUT.search(chunk) if size >= _PACKED_BLOCK_BYTES else None
-        if cut or size >= 16 * _PACKED_BLOCK_BYTES:  # with no cut in sight, decoding fails and the file is read whole
-            end = cut.end() if cut else 0
-            yield Block(path, first, content=b"".join([*held, chunk[:end]]))
-            held, size, first, chunk = [], 0, False, chunk[end:]
+        if cut:
+            yield Block(path, first, content=b"".join([*held, chunk[: cut.end()]]))
+            held, size, first, chunk = [], 0, False, chunk[cut.end() :]
+        elif size >= 16 * _PACKED_BLOCK_BYTES:  # no cut is in sight; this fails to decode, and the file is read whole
+            yield Block(path, True, content=b"")
+            return
         held.append(chunk)
         size += len(chunk)
     yield Block(path, first, content=b"".join(held))
