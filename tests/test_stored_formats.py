@@ -1,6 +1,7 @@
 """What an earlier release wrote must open, whole, in this one. Never regenerate these files; add new ones."""
 
 import json
+import zlib
 from pathlib import Path
 
 import whyidle
@@ -14,6 +15,17 @@ def holds(newer, older):
     if isinstance(older, list):
         return len(newer) == len(older) and all(map(holds, newer, older))
     return newer == older
+
+
+def test_the_stored_files_are_as_they_were_written():
+    checksums = {
+        "report-format-1.json": 1639746895,
+        "run-format-1/process-vm-17442.jsonl": 2106127487,
+        "run-format-1/run.json": 1217691798,
+        "run-format-1/window-vm-17442-1/trace.json.gz": 100067320,
+        "top-format-1.jsonl": 2906905514,
+    }
+    assert {name: zlib.crc32((STORED / name).read_bytes()) for name in checksums} == checksums
 
 
 def test_a_format_1_report_opens_whole():

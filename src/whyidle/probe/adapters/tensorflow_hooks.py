@@ -147,4 +147,4 @@ def _brief(constraint: Any) -> str:
         return frames.describe_value(constraint.value)
     inner = getattr(constraint, "components", None) or getattr(constraint, "components_tuple", None)
     inner = getattr(inner, "components", inner) or getattr(constraint, "mapping", {}).values()
-    return f"({', '.join(map(_brief, inner))})" if inner else frames.describe_value(constraint)
+    return f"({', '.join(map(_brief, inner))})" if inner else frames.describe_value(constraint).split(" ", 1)[1]

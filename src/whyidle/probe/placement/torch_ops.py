@@ -31,6 +31,7 @@ class Ops:
             def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
                 return watch(function, args, kwargs or {})
 
+        # In PyTorch 2.2 a mode does not see indexing. Replacing `__getitem__` would break `torch.tensor([scalar])`.
         Mode().__enter__()
         recorder.patches.wrap(torch, "from_numpy", lambda *_: True, self._after_from_numpy)
 
