@@ -105,6 +105,20 @@ def test_an_archive_writes_only_in_a_scratch_folder_that_is_then_removed(tmp_pat
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["scratch", "sent"]
 
 
+def test_a_terminated_analysis_leaves_no_copy_behind(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    (tmp_path / "sent.zip").write_bytes(zipped({"trace.json": TEXTS["kineto"].encode()}))
+    os.mkfifo(tmp_path / "unread")  # writing the report blocks, with the trace still unpacked
+    command = [*WHYIDLE, "analyze", "sent.zip", "--json", "unread"]
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        unpacked = list(scratch.rglob("trace.json"))
+        process.terminate()
+        process.stdout.read()
+    assert (len(unpacked), process.returncode, list(scratch.iterdir())) == (1, 143, [])
+
+
 def test_a_database_is_not_changed_and_its_own_sql_is_not_run(tmp_path):
     path = formats.write_nsys(tmp_path / "export")
     clean = whyidle.analyze(path).to_dict()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import sys
 from typing import NoReturn
 
@@ -67,6 +68,9 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         options = parser.parse_args(arguments)
         defaults.apply(options)
+        if options.execute in (analyze.execute, compare.execute) and arguments is None:
+            # An exit removes the unpacked copies of traces, which may be large; death by the signal would not.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         return int(options.execute(options))
     except InputError as error:
         from whyidle.cli.output import complain

@@ -112,7 +112,7 @@ class _Reader:
     def _check(self, version: _Version) -> None:
         if version.format > FORMAT:
             raise InputError(
-                f"{self._path} was recorded by a newer whyidle ({version.whyidle}). Run: pip install -U whyidle"
+                f"{self._path} was recorded by a newer whyidle ({version.whyidle}). Upgrade whyidle to read it."
             )
 
     def _apply(self, record: Header | Card | Processes) -> None:

@@ -34,7 +34,8 @@ def check_values(value: object, largest: float, key: str = "", level: int = 0) -
         raise ValueError(f"it nests more than {_MOST_LEVELS} levels deep")
     if isinstance(value, (int, float)):
         if not abs(value) <= (_LARGEST_NS if key.endswith("_ns") else largest):
-            raise ValueError(f"{key!r:.40} holds an impossible number")
+            why = ": NaN is not a number" if value != value else ""
+            raise ValueError(f"{key!r:.40} holds an impossible number{why}")
     elif isinstance(value, str):
         if len(value) > _LONGEST_TEXT:
             raise ValueError(f"{key!r:.40} holds over {_LONGEST_TEXT >> 20} MB of text")

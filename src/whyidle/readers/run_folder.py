@@ -78,7 +78,7 @@ def read(folder: Path, progress: streams.Progress | None = None, windows: bool =
     except streams.DECODING_ERRORS as error:
         raise InputError(f"{folder / MANIFEST} is damaged ({error}). Copy the run folder again.") from None
     if manifest.format > FORMAT:
-        raise InputError(f"{folder} was written by a newer whyidle ({manifest.whyidle}). Run: pip install -U whyidle")
+        raise InputError(f"{folder} was written by a newer whyidle ({manifest.whyidle}). Upgrade whyidle to read it.")
     warnings: list[str] = []
     everyone = [_read_process(path, warnings) for path in sorted(folder.glob("*-*.jsonl")) if path.is_file()]
     processes = [recording for recording in everyone if not recording.is_worker and recording.facts.clock.states]

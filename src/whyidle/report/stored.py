@@ -34,7 +34,7 @@ def decode(content: bytes, source: str) -> Report:
     try:
         document = json.loads(content, parse_float=_zero_if_tiny)
         if (version := msgspec.convert(document, _Version).format) > FORMAT:
-            raise InputError(f"{source} has format {version}, from a newer whyidle. Run: pip install -U whyidle")
+            raise InputError(f"{source} has format {version}, from a newer whyidle. Upgrade whyidle to read it.")
         limits.check_values(document, _LARGEST_NUMBER)
         report = msgspec.convert(document, Report)
         _check(report)
