@@ -71,6 +71,16 @@ def test_a_line_in_a_library(line, libraries, cause):
     assert Classifier(Recording(sources={"a.py": SOURCE})).blame(stack, 1).cause.value == cause
 
 
+@pytest.mark.parametrize(("line", "cause"), [(3, "input"), (4, "compute"), (5, "host")])
+def test_without_a_framework_array_arithmetic_is_the_model(line, cause):
+    text = (
+        "import json, numpy as np\nfor path in paths:\n    x = np.load(path)\n    y = np.tanh(x)\n    json.dumps(y)\n"
+    )
+    assert (
+        Classifier(Recording(sources={"a.py": text})).blame((Frame("a.py", line, "<module>"),), 1).cause.value == cause
+    )
+
+
 def test_a_line_whose_source_is_unknown_is_unexplained():
     assert Classifier(Recording()).blame((Frame("gone.py", 3),), 1).cause.value == "unexplained"
 

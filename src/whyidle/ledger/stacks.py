@@ -16,6 +16,7 @@ _MODEL_STATES = ("model", "backward", "compile", "first_run")
 _MODEL_NAME = re.compile(r"model|net$|forward|step|update|train|loss|criterion", re.IGNORECASE)
 _LOADING_NAME = re.compile(r"batch|load|data|fetch|read|sample|augment|collate|preprocess|^__(getitem|next)__$", re.I)
 _ARRAY_MODELS = ("numpy", "scipy", "sklearn", "cupy")
+_ARRAY_READERS = re.compile(r"numpy\.(load|genfromtxt|fromfile)|scipy\.io\.|pandas\.read_")
 _SAVING_NAME = re.compile(r"checkpoint|ckpt|save_?(model|state|weights|params)|snapshot", re.IGNORECASE)
 
 
@@ -30,7 +31,8 @@ def _under_loader(stack: Stack) -> bool:
 
 def _without_framework(frames: list[Frame], call: Call) -> Cause:
     """In a loop that only `whyidle.step()` marks, array arithmetic is the model, and only names tell of loading."""
-    if any(_LOADING_NAME.search(frame.function) and not _MODEL_NAME.search(frame.function) for frame in frames):
+    loads = (_LOADING_NAME.search(frame.function) and not _MODEL_NAME.search(frame.function) for frame in frames)
+    if any(loads) or _ARRAY_READERS.match(call.what):
         return Cause.INPUT
     return Cause.COMPUTE if call.what.partition(".")[0] in _ARRAY_MODELS and not call.tag else Cause.HOST
 
@@ -54,13 +56,19 @@ class Classifier:
             if (frame.file, frame.line) == recording.facts.eager.site
         }
         self._feeding: dict[tuple[str, int], bool] = {}
+        # A job that died early has not said which framework it uses, but its imports do.
+        self._has_framework = recording.facts.job.framework is not None or any(
+            calls.is_framework(module)
+            for text in recording.sources.values()
+            for module in source.script_of(text).imports.values()
+        )
 
     def blame(self, stack: Stack, ns: int) -> Blame:
         frames, call = user_frames(stack), self.call(stack)
         cause = call.cause
         if _under_loader(stack):
             cause = Cause.INPUT
-        elif self._recording.facts.job.framework is None and cause is Cause.HOST and call.tag != "logging":
+        elif not self._has_framework and cause is Cause.HOST and call.tag != "logging":
             cause = _without_framework(frames, call)
         elif self._runs_model(stack) and not (call.certain and cause is not Cause.COMPUTE):
             cause = Cause.COMPUTE
