@@ -38,6 +38,29 @@ def test_standard_output_input_and_arguments_are_the_jobs_own(run, script):
     assert ran.report["steps"]["count"] == 29
 
 
+@pytest.mark.flaky(reruns=0)
+@pytest.mark.parametrize("collecting", [True, False])
+def test_sampling_neither_deadlocks_with_the_collector_nor_switches_it(script, collecting):
+    path = script(f"""
+        import faulthandler, gc, threading, time, whyidle
+        faulthandler.dump_traceback_later(30, exit=True)
+        def litter():
+            local = threading.local()  # freeing one takes the lock that listing the threads' frames holds
+            local.cycle = [local, gc.get_count()]
+            time.sleep(0.001)
+        seen = set()
+        (gc.enable if {collecting} else gc.disable)()
+        for step in range(1500):
+            gc.set_threshold(1 + step % 12, 1, 10**6)
+            litter()
+            seen.add(gc.isenabled())
+            whyidle.step()
+        print(seen)
+    """)
+    done = subprocess.run([*WHYIDLE, "run", path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, f"{{{collecting}}}\n"), done.stderr
+
+
 def test_the_job_keeps_its_terminal(script):
     path = script(LOOP + "print('tty', sys.stdin.isatty(), sys.stdout.isatty(), sys.stderr.isatty())")
     assert "tty True True True" in on_terminal([*WHYIDLE, "run", path])

@@ -10,6 +10,7 @@ from typing import Any, Callable
 
 from . import frames
 from .clock import GARBAGE, INPUT, OWN, STATES, Clock
+from .threads import current_frames
 
 _Weights = dict[tuple[str, int], list[int]]  # samples and nanoseconds, by state and stack
 HELPER = "helper"  # the state under which other threads' stacks are kept
@@ -138,7 +139,7 @@ class Sampler:
         self._alarm.acquire(timeout=seconds)
 
     def _sample(self, weight_ns: int) -> None:
-        threads, state, timed = sys._current_frames(), self._clock.state, self.timed
+        threads, state, timed = current_frames(), self._clock.state, self.timed
         del threads[_thread.get_ident()]  # our own frame would make a cycle that keeps the job's tensors alive
         own = threads.pop(self.thread, None)
         self._alone = not threads
