@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -26,6 +28,7 @@ from whyidle.cli import (
 from whyidle.model.errors import InputError
 
 _COMMANDS = (run, tune, analyze, compare, top, doctor, placement, explain, demo, completion)
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # importing makes a hundred thousand, and none is garbage
 _EXAMPLES = """examples:
   whyidle run train.py --epochs 1      run a job unchanged, then diagnose it
   whyidle run --seconds 30 train.py    the same, without waiting for its end
@@ -41,6 +44,15 @@ _EXAMPLES = """examples:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[:1].upper()}{message[1:]}. See: {self.prog} --help")
+
+
+def _set_up_for_reading() -> None:
+    """For a process that is ours alone, and starts no job that would inherit any of this."""
+    # An exit removes the unpacked copies of traces, which may be large; death by the signal would not.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads would spin beside the readers
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # spares the exit a collection
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -69,8 +81,7 @@ def main(arguments: list[str] | None = None) -> int:
         options = parser.parse_args(arguments)
         defaults.apply(options)
         if options.execute in (analyze.execute, compare.execute) and arguments is None:
-            # An exit removes the unpacked copies of traces, which may be large; death by the signal would not.
-            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            _set_up_for_reading()
         return int(options.execute(options))
     except InputError as error:
         from whyidle.cli.output import complain

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 _KINDS = [
     ("attention", r"flash|fmha|attention|attn|sdpa"),
@@ -16,7 +17,8 @@ _KINDS = [
     ("reduction", r"reduc|triton_(red|per)"),
     ("element-wise", r"elementwise|pointwise|triton_poi|EigenMetaKernel|fusion|CatArray|dropout|_GPU_DT_|TensorOp"),
 ]
-_KIND_PATTERNS = [(kind, re.compile(pattern, re.IGNORECASE)) for kind, pattern in _KINDS]
+# For names in lower case, which is several times quicker than ignoring case.
+_KIND_PATTERNS = [(kind, re.compile(pattern.lower())) for kind, pattern in _KINDS]
 _MATRIX_KINDS = ("attention", "convolution", "matrix product")
 # The digits are the shapes of the tensor core instructions, from Volta on; MI is AMD's matrix instruction.
 _TENSOR_CORES = re.compile(
@@ -27,8 +29,10 @@ _TENSOR_CORES = re.compile(
 _PLAIN_FP32 = re.compile(r"sgemm|scudnn|f32f32_f32f32_f32\w*ffma|[wd]grad\w*engine<float")
 
 
+@lru_cache(maxsize=2**12)
 def kind(name: str) -> str:
-    return next((kind for kind, pattern in _KIND_PATTERNS if pattern.search(name)), "other")
+    lower = name.lower()
+    return next((kind for kind, pattern in _KIND_PATTERNS if pattern.search(lower)), "other")
 
 
 def uses_tensor_cores(name: str) -> bool:

@@ -52,17 +52,16 @@ class QueueReplay:
         return self._length({}, self.drains_ns)
 
     @cached_property
-    def _unchanged(self) -> tuple[_Floats, _Floats]:
-        """The host's clock at each launch, and the device's at each start. A replay only takes time off these."""
-        return _clock(self.host, self.launch_ns), _clock(self.device, self.start_ns)
+    def _clocks(self) -> tuple[_Clock, _Clock]:
+        """The host's at each launch, and the device's at each start."""
+        return _Clock(self.host, self.launch_ns), _Clock(self.device, self.start_ns)
 
     def _length(self, removed: Mapping[Cause, float], drains: Ints) -> float:
         on_host = {cause: part for cause, part in removed.items() if cause in self.host.keys() - {Cause.SYNC}}
         on_device = {cause: part for cause, part in removed.items() if cause in self.device.keys() & _DEVICE_SIDE}
-        host_at_drain = _clock(self.host, drains) - _clock(self.host, drains, on_host)
-        device_at_drain = _clock(self.device, drains) - _clock(self.device, drains, on_device)
-        host_at_launch = self._unchanged[0] - _clock(self.host, self.launch_ns, on_host)
-        device_at_start = self._unchanged[1] - _clock(self.device, self.start_ns, on_device)
+        host_at_drain = _Clock(self.host, drains).without(on_host)
+        device_at_drain = _Clock(self.device, drains).without(on_device)
+        host_at_launch, device_at_start = self._clocks[0].without(on_host), self._clocks[1].without(on_device)
         segment = np.clip(np.searchsorted(drains, self.start_ns, "right") - 1, 0, len(drains) - 2)
         launched = np.maximum(host_at_launch - host_at_drain[segment], 0)
         left_to_run = device_at_drain[segment + 1] - device_at_start
@@ -71,12 +70,15 @@ class QueueReplay:
         return float(lengths.sum())
 
 
-def _clock(times: Mapping[Cause, Intervals], moments: Ints, parts: Mapping[Cause, float] | None = None) -> _Floats:
-    """How much of the causes' time, or of the given parts of it, has passed at each moment."""
-    elapsed = np.zeros(len(moments))
-    for cause, part in (dict.fromkeys(times, 1.0) if parts is None else parts).items():
-        elapsed += times[cause].before(moments) * part
-    return elapsed
+class _Clock:
+    """How much of the causes' time has passed at each moment."""
+
+    def __init__(self, times: Mapping[Cause, Intervals], moments: Ints) -> None:
+        self._by_cause = {cause: time.before(moments) for cause, time in times.items()}
+        self._whole = sum(self._by_cause.values(), np.zeros(len(moments)))
+
+    def without(self, parts: Mapping[Cause, float]) -> _Floats:
+        return self._whole - sum(self._by_cause[cause] * part for cause, part in parts.items())
 
 
 def prepare(

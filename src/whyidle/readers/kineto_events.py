@@ -1,9 +1,9 @@
-"""Turns batches of the PyTorch profiler's events into columns, with no Python loop over the events."""
+"""Turns batches of the PyTorch profiler's events into columns, one field at a time."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from itertools import compress
 from operator import attrgetter
 from typing import Any
@@ -30,6 +30,7 @@ _HOST_ROLES = {
     "python": names.python_role,
 }
 _OTHER_ACCELERATOR = re.compile(r"(mtia|xpu|hpu|npu|privateuse1)_")
+_STACK = re.compile(rb'Call stack"(?!: "")')
 _LARGEST_US = 4e15  # twice this, in nanoseconds, still fits in 64 bits
 _MOST_REMEMBERED = 200_000
 _IGNORED, _OP, _CALL, _MATRIX, _SPAN = range(5)  # the sorts of event, by which of their arguments are needed
@@ -76,8 +77,8 @@ class _Memo(dict[Any, int]):
         return value
 
 
-def _looked_up(table: dict[Any, int], keys: Iterable[Any]) -> Ints:
-    return np.fromiter(map(table.__getitem__, keys), np.int64)
+def _column(ids: list[int]) -> Ints:
+    return np.fromiter(ids, np.int64, len(ids))
 
 
 class Collector:
@@ -91,10 +92,11 @@ class Collector:
     def add(self, events: list[Event]) -> None:
         if len(self._rows) > _MOST_REMEMBERED:  # Python frames' names hold addresses, and most are ignored
             self._rows.clear()
-        rows = _looked_up(self._rows, map(attrgetter("ph", "cat", "name"), events))
+        known, threads = self._rows, self.builder.threads
+        rows = _column([known[each.ph, each.cat, each.name] for each in events])
         wanted = self._meanings[rows, 0] != _IGNORED
         events, (sort, what, name, detail) = _chosen(events, wanted), self._meanings[rows[wanted]].T.copy()
-        start_us, length_us = _floats(events, "ts"), _floats(events, "dur")
+        start_us, length_us = _floats([each.ts for each in events]), _floats([each.dur for each in events])
         timed = (np.abs(start_us) < _LARGEST_US) & (np.abs(length_us) < _LARGEST_US)
         self.builder.dropped += len(events) - int(timed.sum())
         sort[~timed] = _IGNORED
@@ -118,7 +120,7 @@ class Collector:
         if described.any():
             found = self._span_details(_chosen(events, described), sort[described] == _MATRIX)
             detail[described] = np.where(found > 0, found, detail[described])
-        thread = _looked_up(self.builder.threads, map(attrgetter("pid", "tid"), spans))
+        thread = _column([threads[each.pid, each.tid] for each in spans])
         self.builder.add_spans(*(each[is_span] for each in (start, end, name, correlation, detail, what)), thread)
 
     def _interpret(self, key: tuple[str, str | None, str | None]) -> int:
@@ -165,7 +167,7 @@ class Collector:
         if (device < 0).any():
             device = np.where(device < 0, _integers([each.pid for each in events], 0), device)
         queues = (event.tid if own.stream is None else own.stream for event, own in zip(events, args))
-        return detail, device, _looked_up(self.builder.streams, queues), size
+        return detail, device, _column([self.builder.streams[queue] for queue in queues]), size
 
     def _span_details(self, events: list[Event], is_matrix: Mask) -> Ints:
         keys = (
@@ -174,7 +176,7 @@ class Collector:
             else (bytes(own.stack),)
             for event, own, shaped in zip(events, _arguments(events), is_matrix.tolist())
         )
-        return _looked_up(self._details, keys)
+        return _column([self._details[key] for key in keys])
 
     def _span_detail(self, key: tuple[Any, ...]) -> int:
         frames = key[0].decode(errors="replace").strip('"').split(";")
@@ -188,7 +190,7 @@ def _chosen(events: list[Event], mask: Mask) -> list[Event]:
 
 
 def _arguments(events: list[Event]) -> list[_Args]:
-    texts = list(map(attrgetter("args"), events))
+    texts = [each.args for each in events]
     try:
         return _MANY_ARGS.decode(b"[%b]" % b",".join(texts))
     except streams.DECODING_ERRORS:
@@ -196,16 +198,13 @@ def _arguments(events: list[Event]) -> list[_Args]:
 
 
 def _have_stacks(events: list[Event]) -> bool:
-    text = b"".join(map(attrgetter("args"), events))
-    count = text.count(b'"Call stack"')
-    return count > 0 and count > text.count(b'"Call stack": ""')
+    return bool(_STACK.search(b"".join([each.args for each in events])))
 
 
-def _floats(events: list[Event], field: str) -> np.ndarray:
-    values = list(map(attrgetter(field), events))
+def _floats(values: list[Any]) -> np.ndarray:
     try:
-        return np.array(values, float)
-    except ValueError:
+        return np.fromiter(values, float, len(values))
+    except (TypeError, ValueError):
         return np.array([_float(value) for value in values])
 
 
@@ -223,7 +222,7 @@ def _correlations(args: list[_Args]) -> Ints:
 
 def _integers(values: list[Any], default: int) -> Ints:
     try:
-        return np.array(values, np.int64)
+        return np.fromiter(values, np.int64, len(values))
     except (TypeError, ValueError, OverflowError):
         return np.array([integer(value, default) for value in values], np.int64)
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 import sys
+from functools import lru_cache
 
 from whyidle.model.location import Location
 from whyidle.model.timeline import Kind, Role
 
+_REMEMBERED = 2**12  # every block of a trace, and every rank, has the same few names
 _COLLECTIVE = re.compile(
     r"^(void )?(nccl|rccl|msccl)|nccl(Dev|Sym\w*)?Kernel|cross_device_reduce|deep_ep::"
     r"|(one|two)_shot_all_reduce|multimem_all_(reduce|gather)|quickreduce::",
@@ -85,6 +87,7 @@ _LIBRARIES = sys.stdlib_module_names | set(
 _LIBRARY_PATH = re.compile(r"-packages/|/lib/python\d|torchinductor_|^<|\.(cpp|h|cc|so)$")
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def kernel_kind(name: str) -> Kind:
     return Kind.COLLECTIVE if _COLLECTIVE.search(name) else Kind.KERNEL
 
@@ -94,14 +97,17 @@ def copy_name(direction: str, source: str, target: str) -> str:
     return f"Memcpy {direction} ({source} -> {target})"
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def api_role(name: str) -> Role:
     return _first(_API_ROLES, name, Role.API)
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def op_role(name: str) -> Role:
     return _first(_FRAMEWORK_ROLES, name, Role.OP)
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def annotation_role(name: str) -> Role:
     plain = name.strip("#[] ")
     for pattern, role in _ANNOTATION_ROLES:

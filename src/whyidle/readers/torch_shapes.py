@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -37,6 +38,7 @@ def element_bytes(dtype: str) -> int:
     return _ELEMENT_BYTES.get(_plain(dtype), 0)
 
 
+@lru_cache(maxsize=2**12)
 def describe(op: str, dims: bytes, types: bytes, values: bytes) -> Detail:
     """The empty detail where the trace has no shapes, or shapes of another form."""
     try:

@@ -123,7 +123,6 @@ def _read_stream(builder: TimelineBuilder, plane: xspace.Plane, line: xspace.Lin
         builder.add_ops(*columns)
 
 
-@lru_cache(maxsize=2**14)
 def _kernel_kind(name: str) -> Kind:
     return Kind.MEMSET if name.startswith("Memset") else names.kernel_kind(name)
 
