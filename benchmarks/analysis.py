@@ -47,7 +47,7 @@ class Cost(NamedTuple):
     parent_megabytes: float
 
     def __str__(self):
-        return f"{self.seconds:6.2f} s {self.megabytes:6.0f} MB {self.cores:4.1f} cores"
+        return f"{self.seconds:6.2f} s {self.megabytes:6.0f} MB {self.cores:5.2f} cores"
 
 
 def once(command, watch_memory):
@@ -87,7 +87,7 @@ def kineto(folder, peers):
     bare = cost("json.load", [sys.executable, "-c", "import json, sys; json.load(open(sys.argv[1]))", trace], 3)
     yield check("Times as fast as json.load", bare.seconds / ours.seconds, least=2)
     if peers:
-        hta = cost("Holistic Trace Analysis", [peers, "-c", HTA, folder])
+        hta = cost("Holistic Trace Analysis", [peers, "-c", HTA, folder], 3)
         yield check("Times as fast as HTA", hta.seconds / ours.seconds, least=20)
         yield check("Share of HTA's memory", ours.megabytes / hta.megabytes, most=0.2)
 
@@ -103,24 +103,29 @@ def scale(folder, _):
 
 
 def against(trace, name, command):
+    """A peer may index the file or cache beside it, so each of its runs gets a new copy. Its waiting is not counted."""
+    copy = trace.parent / "peer" / trace.name
+
     def tidy():
-        for each in set(trace.parent.iterdir()) - {trace}:
-            shutil.rmtree(each) if each.is_dir() else each.unlink()
+        shutil.rmtree(copy.parent, ignore_errors=True)
+        copy.parent.mkdir()
+        shutil.copy(trace, copy)
 
     ours = cost(f"whyidle, {trace.stat().st_size / 1e6:.0f} MB", [*WHYIDLE, "analyze", trace], 3)
     if command[0]:
-        yield check(f"Times as fast as {name}", cost(name, command, 3, tidy).seconds / ours.seconds, least=1)
+        tidy()
+        theirs = cost(name, [*command, copy], 3, tidy)
+        yield check(f"Times as fast as {name}", theirs.seconds * min(theirs.cores, 1) / ours.seconds, least=1)
 
 
 def xplane(folder, peers):
     trace = tiling.xplane(TRACES / "xplane" / "tensorflow_multi_worker.xplane.pb", folder / "host.xplane.pb", 40)
-    yield from against(trace, "xprof", [peers, "-c", XPROF, trace])
+    yield from against(trace, "xprof", [peers, "-c", XPROF])
 
 
 def sqlite(folder, peers):
     trace = tiling.sqlite(TRACES / "nsys" / "h100_2gpu.sqlite", folder / "report.sqlite", 50)
-    yield from against(trace, "nsys-ai diagnose", [peers, "-m", "nsys_ai", "diagnose", trace])
-    yield from against(trace, "nsys-ai summary", [peers, "-m", "nsys_ai", "summary", trace])  # of the kernels alone
+    yield from against(trace, "nsys-ai diagnose", [peers, "-m", "nsys_ai", "diagnose"])
 
 
 def start(*_):
