@@ -64,6 +64,28 @@ for step in range(40):
 STATIC = """@partial(jax.jit, static_argnums=2)
 def update(weights, x, rate):
     return weights - rate * jax.grad(loss)(weights, x)"""
+METHOD = """class Trainer:
+    def __init__(self):
+        self.weights, self.rate, self.squash, self.losses = weights, 0.1, jnp.tanh, []
+    def step(self, x):
+        def own_loss(weights):
+            return loss(weights, self.squash(x))
+        value, gradient = jax.value_and_grad(own_loss)(self.weights)
+        self.weights = self.weights - self.rate * gradient
+        self.losses.append(float(value))
+        return self.weights
+trainer = Trainer()"""
+LOGGING = """
+import tensorflow as tf
+kernel, losses = tf.Variable(tf.eye(40)), []
+def train(kernel, x):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(tf.tanh(x @ kernel) ** 2)
+    kernel.assign_sub(0.1 * tape.gradient(loss, kernel))
+    losses.append(float(loss))
+for step in range(200):
+    train(kernel, tf.fill((4, 40), step / 200))
+"""
 RAGGED = """
 import tensorflow as tf
 kernel = tf.Variable(tf.eye(40))
@@ -138,11 +160,20 @@ def test_torch_settings(script):
             "gradient = jax.grad(loss)(weights, x)\n    weights = weights - 0.1 * gradient",
             {"compile-step": "weights = train_step(weights, x)"},
         ),
+        (
+            METHOD,
+            "weights = trainer.step(x)",
+            {"compile-step": "value, self.weights = train_step(self.squash, x, self.weights, self.rate)\n"},
+        ),
     ],
-    ids=["a static argument", "jit in the loop", "no function"],
+    ids=["a static argument", "jit in the loop", "no function", "a method with state"],
 )
 def test_jax_steps(script, prelude, body, expected):
     assert check(script, JAX.format(prelude=prelude, body=body), expected) == "same"
+
+
+def test_the_pure_part_of_a_step_that_logs_is_compiled(script):
+    assert check(script, LOGGING, {"compile-step": "    loss = train_step(x, kernel)\n    losses.append("}) == "same"
 
 
 def test_changing_shapes_are_relaxed(script):

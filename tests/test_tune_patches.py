@@ -7,6 +7,7 @@ import pytest
 
 from whyidle.model.errors import InputError
 from whyidle.tune import edits, effects, patch
+from whyidle.tune.case import Case
 from whyidle.tune.change import Change, job_with
 from whyidle.tune.origin import Tracer
 from whyidle.tune.project import Project
@@ -121,6 +122,21 @@ def traced(loaded, command=()):
 )
 def test_a_value_is_changed_where_it_is_set(project, source, changed):
     assert changed in text_of(traced(project(source))[0])
+
+
+@pytest.mark.parametrize(
+    ("source", "changed"),
+    [
+        ("class C:\n    jobs = 0\ncommon = dict(b=1, workers=C.jobs)\nf(a, **common)\n", "jobs = 8"),
+        ("def g(self):\n    self.common = {'workers': g() - 1}\n    f(**self.common)\n", "{'workers': 8}"),
+        ("common = {'b': 1}\nf(a, **common)\n", "f(a, **common, workers=8)"),
+        ("common = {}\ncommon.update(workers=g())\nf(a, **common)\n", "f(a, **dict(common, workers=8))"),
+    ],
+)
+def test_a_setting_that_is_unpacked_is_never_passed_twice(project, source, changed):
+    loaded = project(source)
+    change = Case(None, loaded, []).setting("workers", loaded.calls("f")[0], "workers", 0, 8)
+    assert changed in text_of(job_with([change], loaded, []))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from whyidle.readers.builder import TimelineBuilder
 _Id = int | str | None
 _ABSENT = msgspec.Raw(b"")
 _DEVICE_KINDS = {"gpu_memcpy": Kind.COPY, "memcpy": Kind.COPY, "gpu_memset": Kind.MEMSET, "memset": Kind.MEMSET}
-_HOST_ROLES = {
+_HOST_ROLES: dict[str, Callable[[str], Role | None]] = {
     "cpu_op": names.op_role,
     "operator": names.op_role,
     "user_annotation": names.annotation_role,

@@ -13,7 +13,7 @@ from whyidle.model.finding import Finding
 from whyidle.model.recording import Facts, Frame, Recording, Site
 from whyidle.tune import edits
 from whyidle.tune.change import Change
-from whyidle.tune.origin import Origin, Tracer
+from whyidle.tune.origin import Origin, Tracer, among_unpacked, unpacked
 from whyidle.tune.project import Place, Project
 from whyidle.tune.trial import Trial
 
@@ -114,12 +114,17 @@ class Case:
         self, kind: str, call: Place, name: str, current: object, value: object, position: int | None = None
     ) -> Change:
         """Give one argument of a call another value, at the place where its present one comes from."""
-        argument = call.argument(name, position)
+        argument = call.argument(name, position) or among_unpacked(call, name)
         origin = self.origin(argument, current)
-        if argument is None and any(each.arg is None for each in getattr(call.node, "keywords", ())):
+        if argument is None and unpacked(call):
             origin = Tracer(self.project, self.command, current).named(name)  # it may be among the **settings
         summary = f"{callee(call.node)}({name}={value!r})" + f", from {current!r}" * (argument is not None)
         if origin:
             return Change(kind, summary, call, [origin.edit(value)], origin.setting.format(value), shown=origin.place)
-        edit = edits.replace(argument, repr(value)) if argument else edits.keyword(call, name, repr(value))
+        if argument:
+            edit = edits.replace(argument, repr(value))
+        elif unpacked(call) and any(name.encode() in text for text in self.project.originals.values()):
+            edit = edits.replace(unpacked(call)[-1], f"dict($, {name}={value!r})")  # a second keyword would be an error
+        else:
+            edit = edits.keyword(call, name, repr(value))
         return Change(kind, summary, call, [edit])

@@ -69,6 +69,8 @@ def _from_graph_package(place: Place, node: ast.AST) -> bool:
 
 def _effects(project: Project, place: Place, made: set[str], own: set[str], traced: bool) -> Iterator[str]:
     node = place.node
+    if isinstance(node, ast.Attribute) and ast.unparse(node) in own:  # passed in and out, as a variable
+        return
     if isinstance(node, (ast.Global, ast.Nonlocal)):
         yield f"assigns to {node.names[0]}"
     elif isinstance(node, (ast.Yield, ast.YieldFrom)):

@@ -128,6 +128,27 @@ class Tracer:
         return Origin(None, lambda value: WordEdit(position, f"{prefix}{value}"), setting)
 
 
+def unpacked(call: Place) -> list[Place]:
+    """What the call passes with `**`."""
+    return [call.at(each.value) for each in getattr(call.node, "keywords", ()) if each.arg is None]
+
+
+def among_unpacked(call: Place, name: str) -> Place | None:
+    """The argument's value, where it is written out in a dict that the call unpacks."""
+    for settings in unpacked(call):
+        node, module = settings.node, call.at(call.script.tree)
+        if isinstance(node, ast.Name):
+            sources = _assigned(call.function or module, node.id) or _assigned(module, node.id)
+        else:
+            sources = _assigned(module, node.attr, ("attr",)) if isinstance(node, ast.Attribute) else [settings]
+        if written := only(sources):
+            pairs = zip(getattr(written.node, "keys", ()), getattr(written.node, "values", ()))
+            value = next((written.at(value) for key, value in pairs if getattr(key, "value", None) == name), None)
+            if value := value or written.argument(name):
+                return value
+    return None
+
+
 def _in_config(value: object) -> bytes:
     return (str(value).lower() if isinstance(value, bool) else str(value)).encode()
 

@@ -120,7 +120,13 @@ class Search:
             if (first or added[0].batch_size) and (gain is None or gain >= WORTHWHILE):
                 self.rejected.append(Rejected(summary, objection, gain and round(gain, 2)))
             return None
-        if gain and WORTHWHILE <= gain < _BEYOND_DOUBT and self._can_explore(2):
+        # Each larger batch gains less, so one lucky trial of the last size would end the climb too soon.
+        least, repeats = (1 / _BEYOND_DOUBT, 2) if added[0].batch_size else (WORTHWHILE, 1)
+        for _ in range(repeats):
+            if not least <= bench.mean_rate(changes) / bench.mean_rate(self.kept) < _BEYOND_DOUBT:
+                break
+            if not self._can_explore(2):
+                break
             bench.measure("baseline", self.kept)
             if self.judge.objection(bench.measure("candidate", changes, summary), changes, added):
                 return None

@@ -98,7 +98,8 @@ def _cure(
             return _Cure(_FIXES["small map"], left=0.01)
         if not parallel:
             return _Cure(_FIXES["serial map"], _parallel_floor_ns(supply), left=0.05)
-    return _Cure(_FIXES.get(family, _FIXES[""]), left=0.25)
+    only_slices = bool(stages) and not {"map", "read", "generator"} & set(map(own_family, stages))
+    return _Cure(_FIXES.get(family, _FIXES["source" if only_slices else ""]), left=0.25)
 
 
 def _parallel_floor_ns(supply: Supply) -> float:
