@@ -53,7 +53,8 @@ class Cost(NamedTuple):
 def once(command, watch_memory):
     """Reading memory slows a command down, so a quick one is timed in runs of its own."""
     began, used, peak, parent_peak = time.perf_counter(), sum(psutil.Process().cpu_times()[2:4]), 0, 0
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=tempfile.gettempdir())
+    home = tempfile.TemporaryDirectory()  # a peer keeps its state in the working folder
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=home.name)
     while watch_memory and process.poll() is None:
         with contextlib.suppress(psutil.Error):
             peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(recursive=True))))
@@ -62,6 +63,7 @@ def once(command, watch_memory):
     if process.wait():
         raise SystemExit(f"Failed: {command}")
     seconds = time.perf_counter() - began
+    home.cleanup()
     return Cost(seconds, peak / 1e6, (sum(psutil.Process().cpu_times()[2:4]) - used) / seconds, parent_peak / 1e6)
 
 
