@@ -67,8 +67,10 @@ def measure(scripts, case, rounds, scratch):
         for label, script in scripts.items():
             if label != "as is" or not turn:  # it is slow, and only gives the scale
                 run = subprocess.run(cases.command(script, case), env=environment, capture_output=True, text=True)
-                if run.returncode:  # it still counts if it got as far as its result
+                if run.returncode:  # an unpatched script still counts if it got as far as its result
                     print(f"{script.name}, {label}, failed:\n{run.stderr[:1000]}", flush=True)
+                if label == "tuned":
+                    run.check_returncode()
                 results[label].append(cases.result(run.stdout))
     rates = {label: statistics.median(rate for rate, _ in runs) for label, runs in results.items()}
     original = float(results["as is"][0][1])
