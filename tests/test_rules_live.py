@@ -75,6 +75,13 @@ def test_the_slow_stage_of_a_pipeline_is_named_with_its_own_cure(job, pipeline, 
     assert "samples/s; the model could take" in finding["evidence"]
 
 
+def test_a_stage_that_has_every_core_already_is_still_a_finding(job):
+    one_core = "import os\nos.sched_setaffinity(0, {min(os.sched_getaffinity(0))})"
+    finding = job(one_core + KERAS, "model.fit(data.map(heavy).batch(32), epochs=2, verbose=0)").entry("input-starved")
+    assert "keeps the cores busy already" in finding["fix"]
+    assert finding["speedup"]["expected"] > 1.3
+
+
 def test_input_that_is_fetched_inside_the_graph_is_seen_through_the_window(job):
     body = """
         model.compile("sgd", "mse", steps_per_execution=2)

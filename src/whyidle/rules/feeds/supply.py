@@ -14,6 +14,9 @@ from whyidle.rules.gain import Three
 
 FETCH_OVERHEAD_NS = 300_000  # a wait this short is the cost of fetching any batch
 _WAITING_CPU_SHARE = 0.5  # loading that uses less of a core than this mostly waits
+_BUSY_CORES_SHARE = 0.6
+_LARGE_HOST_WAIT = 1 / 3  # with no GPU, a healthy pipeline also takes turns with the model
+_LEAST_FLOOR_GAIN = 1.35  # the doubt in a floor takes most of this
 _MOST_WAITING_WORKERS = 8
 _UNKNOWN_CORES_WORKERS = 4
 # A worker's batch comes through shared memory, and its pages fault in as they are first read.
@@ -86,6 +89,13 @@ class Supply:
         if self.cores is None or self.mostly_waits:
             return False
         return self.floor_ns(load_ns, int(self.cores)) > self.rest_ns + self.lost_ns / 3
+
+    def needs_less_work(self, floor_ns: float) -> bool:
+        """The wait matters, and running in parallel cannot end it, because loading has the cores already."""
+        if self.cores is None or (self.cpu_share or 0.0) < _BUSY_CORES_SHARE * self.cores:
+            return False
+        matters = self.subject.on_gpu or self.lost_ns > _LARGE_HOST_WAIT * self.step_ns
+        return matters and floor_ns * _LEAST_FLOOR_GAIN > self.step_ns
 
     def floor_ns(self, load_ns: float, workers: int) -> float:
         if self.cores is None:  # nothing says how many could be used

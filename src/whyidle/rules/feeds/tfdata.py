@@ -27,6 +27,7 @@ UNBATCHABLE = re.compile(r"Decode(?!Raw|CSV)|ReadFile|PyFunc|Crop")
 _CHEAP_ELEMENT_NS = 400_000  # below this, an element costs more to pass through the runtime than to compute
 _GIL_OVERLAP = 1.9  # cores that such calls and the step can keep busy between them, sharing the GIL
 _WAITING_CALLS = 16
+_LOADING = ("map", "read", "generator")  # the families that do a pipeline's own work
 _FIXES = {
     "generator": "from_generator runs one Python thread, under the GIL. Yield only file names or indices from it, and "
     "load them in map(..., num_parallel_calls=tf.data.AUTOTUNE).",
@@ -41,6 +42,8 @@ _FIXES = {
     ".batch(n).map(f).",
     "serial map": "Run it in parallel: map(..., num_parallel_calls=tf.data.AUTOTUNE).",
     "map": "It is parallel already, and the cores are the limit. Do its work once, offline, or add cores.",
+    "busy cores": "It keeps the cores busy already, so num_parallel_calls would gain little. Do its work once, "
+    "offline, or add cores.",
     "shuffle": "Shuffle file names or indices, before loading, and keep the buffer of loaded elements small.",
     "filter": "Filter before the costly stages, or once, offline.",
     "source": "Elements are sliced one by one. Batch indices and gather: Dataset.range(n).batch(b).map(gather).",
@@ -66,7 +69,9 @@ def advise(supply: Supply) -> Advice:
         evidence = f"Stages were not timed; {_call(stage, family)} is the likeliest to be slow."
 
     fix, floor_ns, left = _cure(supply, family, stage, stages, traced)
-    if stage and _could_cache(supply, stage, stages) and family in ("map", "read", "generator"):
+    if supply.needs_less_work(floor_ns):
+        fix, floor_ns, left = _Cure(_FIXES["busy cores"], left=0.25)
+    if stage and _could_cache(supply, stage, stages) and family in _LOADING:
         fix += " Every epoch repeats this work: .cache() after it does it once, if the data fit in memory."
     prefetches = [index for index, each in enumerate(stages) if each.kind == "Prefetch"]
     if prefetches and any(own_family(each) in ("map", "batch") for each in stages[prefetches[-1] :]):
@@ -98,7 +103,7 @@ def _cure(
             return _Cure(_FIXES["small map"], left=0.01)
         if not parallel:
             return _Cure(_FIXES["serial map"], _parallel_floor_ns(supply), left=0.05)
-    only_slices = bool(stages) and not {"map", "read", "generator"} & set(map(own_family, stages))
+    only_slices = bool(stages) and not any(own_family(each) in _LOADING for each in stages)
     return _Cure(_FIXES.get(family, _FIXES["source" if only_slices else ""]), left=0.25)
 
 
@@ -141,7 +146,7 @@ def matching_stage(
 ) -> PipelineStage | None:
     candidates = [stage for stage in stages if own_family(stage) == family]
     if traced is None:
-        candidates = [stage for stage in stages if own_family(stage) in ("map", "generator", "read")]
+        candidates = [stage for stage in stages if own_family(stage) in _LOADING]
     else:
         upstream_first = [each for each in timed if traced_family(each.path) == family]
         if len(upstream_first) == len(candidates):
