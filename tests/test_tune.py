@@ -106,6 +106,14 @@ def test_a_flag_is_named_and_an_unseeded_job_is_reported(tune, script):
     assert "not deterministic" in text
 
 
+def test_a_value_is_changed_in_the_config_file_that_the_job_opened(tune, script, tmp_path):
+    (tmp_path / "settings.json").write_text('{"loaders": 0}\n')
+    settings = "import json, pathlib; settings = json.loads(pathlib.Path('settings.json').read_text())"
+    source = torch_job().replace("args = parser.parse_args()", settings).replace("args.workers", "settings['loaders']")
+    tuning, _ = tune(script(source))
+    assert tuning["patch"].startswith("--- a/settings.json") and '-{"loaders": 0}' in tuning["patch"]
+
+
 def test_workers_that_change_augmentation_need_permission(tune, script):
     job = script(torch_job(noise="random.random()"))
     tuning, text = tune(job)

@@ -10,7 +10,7 @@ import msgspec
 
 from whyidle.model import units
 from whyidle.model.finding import Finding, Speedup
-from whyidle.probe.trial import CONFIG_SUFFIXES
+from whyidle.probe.configs import CONFIG_SUFFIXES
 from whyidle.report.tuning import MadeChange, Rejected, Tuning
 from whyidle.tune import patch, reach
 from whyidle.tune.bench import Bench, Watcher

@@ -10,6 +10,7 @@ import posix
 import stat
 import sys
 
+from .. import configs
 from . import changes
 from .listing import Listing
 from .shadow import Tree, error, exists
@@ -68,7 +69,9 @@ class _Calls:
         tree, exclusive = self._tree, bool(flags & os.O_EXCL and flags & os.O_CREAT)
         found = tree.resolve(path, not (flags & os.O_NOFOLLOW or exclusive), dir_fd, bool(flags & _WRITING))
         held = tree.where(found)
-        if flags & _WRITING and not tree.is_free(found):
+        if not flags & _WRITING:
+            configs.note(found)
+        elif not tree.is_free(found):
             if exclusive and exists(held):
                 raise error(errno.EEXIST)
             if not (exists(held) and stat.S_ISFIFO(posix.lstat(held).st_mode)):

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .. import frames, private
+from .. import configs, frames, private
 from ..adapters import install_adapter
 from ..clock import OWN
 from . import seeds, state
@@ -22,7 +21,6 @@ END = -1  # the mark of a job that ran to its end
 # An eager step is marked before its update and a compiled one after it, so a reference also keeps the neighbours.
 SLACK_STEPS = 2
 MARKS = frozenset(factor << power for factor in (1, 3) for power in range(32))
-CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 _MOST_CONFIGS = 50
 
 
@@ -31,14 +29,11 @@ class Trial:
         self._recorder, self._sources = recorder, Sources(recorder, self._mark)
         reach = SLACK_STEPS if recorder.options.reference else 0
         self._due = {mark + offset for mark in MARKS for offset in range(-reach, reach + 1)}
-        self._configs: list[str] = []
         self.begin_training()
         for module, hook in self._sources.hooks.items():
             recorder.watcher.after(module, partial(install_adapter, recorder, hook))
         if recorder.options.seeded:
             seeds.install(recorder.watcher)
-        if recorder.options.reference:  # an audit hook cannot be removed, and this trial's pace does not count
-            sys.addaudithook(self._note_config)
 
     def begin_training(self) -> None:
         self._pace: list[tuple[int, int]] = []  # steps done, and the time without our own
@@ -65,12 +60,6 @@ class Trial:
         finally:
             clock.switch(previous)
 
-    def _note_config(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(args[0], (str, os.PathLike)) and len(self._configs) < _MOST_CONFIGS:
-            path = os.path.abspath(args[0])
-            if str(path).endswith(CONFIG_SUFFIXES) and not frames.is_library_path(path) and path not in self._configs:
-                self._configs.append(path)
-
     def save(self) -> None:
         recorder = self._recorder
         if len(self._pace) < 2:
@@ -83,7 +72,7 @@ class Trial:
             "batches": self._sources.batches,
             "keras": self._sources.keras,
             "modules": self._modules + state.user_files(),
-            "configs": self._configs,
+            "configs": [path for path in configs.opened.copy() if not frames.is_library_path(path)][:_MOST_CONFIGS],
             "folder": _STARTED_IN,
         }
         path = os.path.join(recorder.journal.folder, f"{RECORD_PREFIX}{os.getpid()}")
