@@ -86,6 +86,11 @@ def test_a_job_that_fails_does_not_pass_the_gate(script):
     assert main(["placement", "--fail-on-findings", str(script("raise SystemExit(3)"))]) == 2
 
 
+def test_a_job_that_is_killed_has_the_signal_named(script, capsys):
+    assert main(["placement", str(script("import os\nos.kill(os.getpid(), 9)"))]) == 2
+    assert "killed by signal 9" in capsys.readouterr().err
+
+
 def placed(name, kind, device):
     line = f"{name}: ({kind}): /job:localhost/replica:0/task:0/device:{device}:0"
     return f"{line}\n2026-01-01 10:00:00.1: I tensorflow/core/common_runtime/placer.cc:125] {line}\n"

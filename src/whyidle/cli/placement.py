@@ -32,8 +32,12 @@ def execute(options: argparse.Namespace) -> int:
         limits = job.Options(window=False, steps=max(options.steps, 3), placement=True)
         home, outcome = job.record(line, Path(scratch), limits)
         if outcome.returncode and not outcome.stopped_early:  # a gate must not pass on a job that did not run
-            raise InputError(
-                f"The job failed (status {outcome.returncode}), as shown above. Make it run on its own first."
-            )
+            raise InputError(_failure(outcome.returncode))
         report = run.report(home, options, sys.stdout, name_folder=False)
     return int(options.fail_on_findings and bool(report.findings))
+
+
+def _failure(returncode: int) -> str:
+    if returncode > 0:
+        return f"The job failed (status {returncode}), as shown above. Make it run on its own first."
+    return f"The job was killed by signal {-returncode}. Check that it runs on its own, and has enough memory."
