@@ -61,6 +61,32 @@ def test_sampling_neither_deadlocks_with_the_collector_nor_switches_it(script, c
     assert (done.returncode, done.stdout) == (0, f"{{{collecting}}}\n"), done.stderr
 
 
+@pytest.mark.flaky(reruns=0)
+def test_sampling_reads_no_frame_that_has_returned(script):
+    path = script("""
+        import gc, threading, time, whyidle
+        def dive(depth):
+            return dive(depth - 1) if depth else time.sleep(0)
+        def let_the_job_run(*_):  # as a slow collection in the sampler's thread does
+            if threading.get_ident() != threading.main_thread().ident:
+                time.sleep(0.0005)
+        gc.callbacks.append(let_the_job_run)
+        for step in range(20_000):
+            gc.set_threshold(20 + step % 200, 10, 10**6)
+            dive(step % 900)
+            whyidle.step()
+    """)
+    done = subprocess.run([*WHYIDLE, "run", path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "probe failed" not in done.stderr
+
+
+def test_without_the_gil_no_stack_is_read(run, script):
+    ran = run(script("import sys\nsys._is_gil_enabled = lambda: False" + LOOP.replace("0.002", "0.02")))
+    assert "PYTHON_GIL=1" in ran.report["warnings"][0]
+    assert ran.report["findings"] == []
+
+
 def test_the_job_keeps_its_terminal(script):
     path = script(LOOP + "print('tty', sys.stdin.isatty(), sys.stdout.isatty(), sys.stderr.isatty())")
     assert "tty True True True" in on_terminal([*WHYIDLE, "run", path])

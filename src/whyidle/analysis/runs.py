@@ -104,6 +104,11 @@ def _caveats(process: Process) -> list[str]:
         )
     if facts.placement is not None:
         return caveats
+    if facts.no_gil:
+        caveats.append(
+            "Without the GIL, stacks cannot be sampled safely, so the time between hooks is unexplained. "
+            "Run with PYTHON_GIL=1."
+        )
     if facts.window_error:
         caveats.append(f"The profiler failed, so there are only host timings. {facts.window_error}")
     if facts.job.uses_gpu and not process.devices:

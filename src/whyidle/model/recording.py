@@ -184,6 +184,7 @@ class Facts(msgspec.Struct):
     no_gpu_kernels: bool = False
     input_in_graph: bool = False
     own_profiler: bool = False
+    no_gil: bool = False
     fault: str | None = None
     hook_error: str | None = None
     window_error: str | None = None

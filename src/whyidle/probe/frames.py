@@ -9,6 +9,8 @@ import zlib
 from types import CodeType, FrameType
 from typing import Any, Optional, Union
 
+from .threads import Stack, own_stack
+
 Site = Optional[tuple[str, int]]
 # A user's frame is (code id, instruction, line); a library's is its module's name.
 StackKey = tuple[Union[tuple[int, int, int], str], ...]
@@ -30,13 +32,12 @@ _LIBRARIES = frozenset(
 _codes: dict[int, tuple[CodeType, str | None]] = {}
 
 
-def _library(frame: FrameType) -> str | None:
+def _library(code: CodeType, names: dict[str, Any]) -> str | None:
     """The module of a library's frame, "" for one of ours, and None for the user's."""
-    code = frame.f_code
     known = _codes.get(id(code))
     if known is not None:
         return known[1]
-    path, module = code.co_filename, str(frame.f_globals.get("__name__") or "?")
+    path, module = code.co_filename, str(names.get("__name__") or "?")
     name: str | None = None
     if path.startswith(_OURS):
         name = ""
@@ -53,7 +54,7 @@ def user_site(frame: FrameType | None = None) -> Site:
     """The innermost line of the user's code that led to `frame`, or to the caller."""
     frame = frame or sys._getframe(1)
     while frame is not None:
-        if _library(frame) is None:
+        if _library(frame.f_code, frame.f_globals) is None:
             return frame.f_code.co_filename, frame.f_lineno or 0
         frame = frame.f_back
     return None
@@ -62,7 +63,7 @@ def user_site(frame: FrameType | None = None) -> Site:
 def called_by_user() -> bool:
     """Whether the call that we are hooking was written in the user's code, operators and thin wrappers aside."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and _library(frame) in (
+    while frame is not None and _library(frame.f_code, frame.f_globals) in (
         "",
         "torch.overrides",
         "torch._tensor",
@@ -70,7 +71,7 @@ def called_by_user() -> bool:
         "torch._jit_internal",
     ):
         frame = frame.f_back
-    return frame is not None and _library(frame) is None
+    return frame is not None and _library(frame.f_code, frame.f_globals) is None
 
 
 def is_library_module(frame: FrameType) -> bool:
@@ -111,16 +112,19 @@ def describe_value(value: object) -> str:
     return f"Python {type(value).__name__} #{zlib.crc32(repr(value).encode(errors='replace')) % 10_000}"
 
 
-def stack_key(frame: FrameType | None) -> StackKey:
+def calling_libraries() -> list[str]:
+    return [name for name in stack_key(own_stack()) if isinstance(name, str)]
+
+
+def stack_key(stack: Stack) -> StackKey:
     """Innermost first."""
     key: list[tuple[int, int, int] | str] = []
-    while frame is not None:
-        library = _library(frame)
+    for code, names, instruction, line in stack:
+        library = _library(code, names)
         if library is None:
-            key.append((id(frame.f_code), frame.f_lasti, frame.f_lineno or 0))
+            key.append((id(code), instruction, line or 0))
         elif library and (not key or key[-1] != library):
             key.append(library)
-        frame = frame.f_back
     return tuple(key)
 
 

@@ -20,6 +20,7 @@ from .journal import Journal
 from .options import Options as Options
 from .patches import Patches
 from .sampler import Sampler
+from .threads import has_gil
 from .window import Profiler, Window
 
 if TYPE_CHECKING:
@@ -170,6 +171,8 @@ class Recorder:
     def _describe(self) -> None:
         """Only on the job's own thread: frameworks keep their settings per thread."""
         self.facts["machine"] = machine.describe()
+        if not has_gil():
+            self.facts["no_gil"] = True
         framework = self.framework or next(iter(self.describers), None)
         if framework in self.describers and self.owns_thread():
             # Merged, because a job may tear its process group down before it exits.

@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from . import frames
 from .clock import GARBAGE, INPUT, OWN, STATES, Clock
-from .threads import current_frames
+from .threads import copy_stacks, has_gil
 
 _Weights = dict[tuple[str, int], list[int]]  # samples and nanoseconds, by state and stack
 HELPER = "helper"  # the state under which other threads' stacks are kept
@@ -108,7 +108,7 @@ class Sampler:
     def _sample_and_tick(self, weight_ns: int) -> None:
         try:
             self._sample(weight_ns)
-        except Exception:  # the stack that it reads is changing under it, so one failure is not yet a fault
+        except Exception:  # the job runs on meanwhile, so one failure is not yet a fault
             self._failures += 1
             if self._failures > _MOST_FAILURES:
                 raise
@@ -139,8 +139,13 @@ class Sampler:
         self._alarm.acquire(timeout=seconds)
 
     def _sample(self, weight_ns: int) -> None:
-        threads, state, timed = current_frames(), self._clock.state, self.timed
-        del threads[_thread.get_ident()]  # our own frame would make a cycle that keeps the job's tensors alive
+        if not has_gil():
+            return
+        timed = self.timed
+        with_helpers = self._clock.state == INPUT or timed is not None or self._taken % 4 == 3  # they may make batches
+        # One more than is wanted, since this thread is listed too; and at least one, to know if there are any.
+        threads, state = copy_stacks(self.thread, 1 + (_MOST_HELPERS if with_helpers else 1)), self._clock.state
+        threads.pop(_thread.get_ident(), None)
         own = threads.pop(self.thread, None)
         self._alone = not threads
         if own is None or state == OWN or self._clock.collecting_since_ns:
@@ -152,9 +157,8 @@ class Sampler:
             self._taken += 1
         elif len(timed) < _MOST_WINDOW_SAMPLES:
             timed.append((perf_counter_ns(), stack))
-        if state == INPUT or timed is not None or self._taken % 4 == 0:  # they may be making the batch
-            for frame in list(threads.values())[:_MOST_HELPERS]:
-                key = frames.stack_key(frame)
+        if with_helpers:
+            for key in map(frames.stack_key, threads.values()):
                 if not all(isinstance(entry, str) for entry in key):
                     self._add(HELPER, key, weight_ns)
 

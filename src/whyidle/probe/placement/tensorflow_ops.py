@@ -121,7 +121,7 @@ class Ops:
         from_host = [each for each in inputs if _key(each) in self._on_host]
         if not reason and not from_host:
             return
-        callers = [name for name in frames.stack_key(sys._getframe()) if isinstance(name, str)]
+        callers = frames.calling_libraries()
         if any(name.startswith(_EXEMPT_CALLERS) for name in callers) or _in_xla(graph):
             return
         site = frames.user_site() if graph is None else frames.site_in(outputs[0].op.traceback)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 from .. import frames
@@ -138,5 +137,5 @@ class Ops:
         # Reading the loss once is how everyone logs; a read inside the model stalls it halfway.
         if name in _SHAPED_BY_DATA or masked or (name == "where" and len(tensors) == 1 and isinstance(result, tuple)):
             self._add(Fault("sync", frames.user_site(), "indexing by a mask" if masked else name))
-        elif name in _SCALAR_READS and "torch.nn.modules.module" in frames.stack_key(sys._getframe()):
+        elif name in _SCALAR_READS and "torch.nn.modules.module" in frames.calling_libraries():
             self._add(Fault("sync", frames.user_site(), "a condition on a tensor" if name == "__bool__" else ".item()"))
