@@ -51,6 +51,22 @@ def test_a_module_and_a_shell_script_run_alike(run, script):
     assert run("--", "bash", script(f"cd job && {sys.executable} __main__.py", "job.sh")).report["steps"]["count"] == 59
 
 
+@pytest.mark.parametrize("limit", [("--steps", "3"), ("--seconds", "0.05")])
+def test_the_ops_of_an_eager_gradient_are_not_steps(run, script, limit):
+    path = script("""
+        import jax, jax.numpy as jnp
+        update = jax.jit(lambda weight, slope: weight - 0.01 * slope)
+        def loss(weights, x):
+            for weight in weights:
+                x = jnp.tanh(x @ weight)
+            return x.sum()
+        weights = [jnp.eye(4)] * 40
+        while True:
+            weights = list(map(update, weights, jax.grad(loss)(weights, jnp.ones((2, 4)))))
+    """)
+    assert run(*limit, path).report["steps"]["source"] == "gradient calls"
+
+
 def other_pythons():
     installed = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv").glob("versions/*/bin/python")
     found = {path.parents[1].name.rpartition(".")[0]: str(path) for path in installed}

@@ -1,7 +1,6 @@
 """Each kind of fix is proposed for a real job, and its patched source runs. No speed is asserted."""
 
 import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -175,19 +174,6 @@ def test_jax_steps(script, prelude, body, expected):
 
 def test_the_pure_part_of_a_step_that_logs_is_compiled(script):
     assert check(script, LOGGING, {"compile-step": "    loss = train_step(x, kernel)\n    losses.append("}) == "same"
-
-
-def test_a_baseline_that_ends_inside_its_first_step_is_run_for_longer():
-    def run(purpose, label, changes, options, timeout_s):
-        steps = 200 if options.seconds > 2 else 8
-        ended = SimpleNamespace(how="stopped", wall_s=5.0)
-        return SimpleNamespace(failure=None, ended=ended, steps=steps, steps_per_s=60.0, training_s=options.seconds)
-
-    bench = Bench(None, [], 60, None)
-    bench._run = run
-    bench.reference()
-    bench.measure("baseline", [])
-    assert [trial.steps for trial in bench.timed([])] == [200]
 
 
 def test_changing_shapes_are_relaxed(script):

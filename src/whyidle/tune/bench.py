@@ -20,7 +20,6 @@ _REFERENCE_SHARE, _TRIAL_SHARE, _LONGEST_TRIAL_SHARE = 1 / 15, 1 / 72, 1 / 12
 _SHORTEST_S = 1.0
 _WANTED_STEPS = 30
 _FEWEST_STEPS = 8
-_LEAST_SHARE_OF_STEPS = 0.25  # of those that the first trial's rate promises
 _PATIENCE = 4  # a trial that takes this many times the first one's start-up has hung
 _COMPILE_PATIENCE_S = 240.0
 _FIRST_PATIENCE_S = 120.0
@@ -40,7 +39,6 @@ class Bench:
         self._first: Trial | None = None
         self._timed: dict[frozenset[Change], list[Trial]] = {}
         self._start_up_s = 0.0
-        self._reference_s, self._shortest_s = max(budget_s * _REFERENCE_SHARE, 2 * _SHORTEST_S), _SHORTEST_S
 
     @property
     def elapsed_s(self) -> float:
@@ -66,7 +64,7 @@ class Bench:
 
     def reference(self) -> Trial:
         """The unchanged job, diagnosed, and long enough to compare later epochs."""
-        seconds = self._reference_s
+        seconds = max(self.budget_s * _REFERENCE_SHARE, 2 * _SHORTEST_S)
         options = Options(seconds=seconds, least_steps=_FEWEST_STEPS, trial=True, reference=True, seeded=self.seeded)
         done = self._run("diagnosis", "as it is", [], options, max(self.budget_s, _FIRST_PATIENCE_S))
         if not done.failure:
@@ -79,19 +77,9 @@ class Bench:
     def measure(self, purpose: str, changes: list[Change], label: str = "the best so far") -> Trial:
         options = self._options(changes)._replace(window=False, sampling=False)
         done = self._run(purpose, label if changes else "as it is", changes, options, self._timeout_s(changes))
-        if not changes and self._ended_in_first_step(done):
-            self._shortest_s = self._reference_s
-            return self.measure(purpose, changes, label)
         if not done.failure:
             self.timed(changes).append(done)
         return done
-
-    def _ended_in_first_step(self, done: Trial) -> bool:
-        """Until JAX's first gradient is done, compiled ops count as steps, and a short trial sees only those."""
-        assert self._first
-        if done.failure or done.ended.how != "stopped" or self._length_s([]) >= self._reference_s:
-            return False
-        return done.steps < _LEAST_SHARE_OF_STEPS * self._first.steps_per_s * self._length_s([])
 
     def _options(self, changes: list[Change]) -> Options:
         steps = max([_FEWEST_STEPS, *(2 * change.proof_steps + 2 for change in changes)])
@@ -101,7 +89,7 @@ class Bench:
         assert self._first
         known = self.timed(changes) or [each for trials in self._timed.values() for each in trials] or [self._first]
         wanted_s = _WANTED_STEPS / known[-1].steps_per_s
-        return max(min(wanted_s, self.budget_s * _LONGEST_TRIAL_SHARE), self.budget_s * _TRIAL_SHARE, self._shortest_s)
+        return max(min(wanted_s, self.budget_s * _LONGEST_TRIAL_SHARE), self.budget_s * _TRIAL_SHARE, _SHORTEST_S)
 
     def _timeout_s(self, changes: list[Change]) -> float:
         assert self._first

@@ -22,7 +22,7 @@ class Hooks:
     def __init__(self, recorder: Recorder, jax: Any) -> None:
         self._recorder, self._jax = recorder, jax
         self._trainers: set[str] = set()  # functions that take gradients
-        self._traced_gradient = False
+        self._traced_gradient = self._eager_gradient = False
         self._compiling: list[tuple[int, int] | None] = []
         self._signatures: dict[str, dict[str, str]] = {}
         self._call_sites: dict[str, int] = {}
@@ -75,6 +75,8 @@ class Hooks:
         if not trains and str(getattr(function, "__module__", "")).partition(".")[0] == "jax":  # one op of jax.numpy
             return
         if not self._is_outermost():
+            return
+        if self._eager_gradient and not (trains or name):  # one op of that gradient, which JAX compiles by itself
             return
         self._recorder.window.close_if_stalled()
         if self._recorder.on_compiled_call:
@@ -163,7 +165,11 @@ class Hooks:
         if self._recorder.clock.state == COMPILE:
             self._traced_gradient = True
             return None
-        return self._is_outermost() or None
+        if not self._is_outermost():
+            return None
+        self._eager_gradient = True
+        self._recorder.expected_source = max(self._recorder.expected_source, GRADIENT)
+        return True
 
     def _after_gradient(self, _: Any, args: tuple[Any, ...], result: Any, error: object) -> None:
         site = frames.user_site()
