@@ -25,6 +25,9 @@ _FAMILIES = [
 PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 UNBATCHABLE = re.compile(r"Decode(?!Raw|CSV)|ReadFile|PyFunc|Crop")
 _CHEAP_ELEMENT_NS = 400_000  # below this, an element costs more to pass through the runtime than to compute
+# On a fast core, real work also fits in that time, and batching does not shorten it.
+_COSTLY_OPS = re.compile(r"MatMul|Einsum|Conv(?!ert)|Svd|Eig|Cholesky|Matrix(Inverse|Solve)")
+_SMALL_ELEMENT_BYTES = 65_536
 _GIL_OVERLAP = 1.9  # cores that such calls and the step can keep busy between them, sharing the GIL
 _WAITING_CALLS = 16
 _LOADING = ("map", "read", "generator")  # the families that do a pipeline's own work
@@ -162,9 +165,11 @@ def _call(stage: PipelineStage | None, family: str) -> str:
 
 
 def _is_cheap_per_element(supply: Supply, stage: PipelineStage, stages: list[PipelineStage]) -> bool:
-    later = stages[next(index for index, each in enumerate(stages) if each is stage) :]
-    size = next((each.batch_size for each in later if each.batch_size), None)
-    if size is None or any(map(UNBATCHABLE.search, stage.ops)):
+    at = next(index for index, each in enumerate(stages) if each is stage)
+    size = next((each.batch_size for each in stages[at:] if each.batch_size), None)
+    if size is None or any(UNBATCHABLE.search(op) or _COSTLY_OPS.search(op) for op in stage.ops):
+        return False
+    if any((each.element_bytes or 0) > _SMALL_ELEMENT_BYTES for each in (stages[max(at - 1, 0)], stage)):
         return False
     return supply.step_ns / (size * supply.batches) < _CHEAP_ELEMENT_NS
 
