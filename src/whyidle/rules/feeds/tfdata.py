@@ -30,6 +30,7 @@ _COSTLY_OPS = re.compile(r"MatMul|Einsum|Conv(?!ert)|Svd|Eig|Cholesky|Matrix(Inv
 _SMALL_ELEMENT_BYTES = 65_536
 _GIL_OVERLAP = 1.9  # cores that such calls and the step can keep busy between them, sharing the GIL
 _WAITING_CALLS = 16
+_FULL_CORES_SHARE = 0.8
 _LOADING = ("map", "read", "generator")  # the families that do a pipeline's own work
 _FIXES = {
     "generator": "from_generator runs one Python thread, under the GIL. Yield only file names or indices from it, and "
@@ -45,8 +46,7 @@ _FIXES = {
     ".batch(n).map(f).",
     "serial map": "Run it in parallel: map(..., num_parallel_calls=tf.data.AUTOTUNE).",
     "map": "It is parallel already, and the cores are the limit. Do its work once, offline, or add cores.",
-    "busy cores": "It keeps the cores busy already, so num_parallel_calls would gain little. Do its work once, "
-    "offline, or add cores.",
+    "busy cores": "Do its work once, offline, or add cores.",
     "shuffle": "Shuffle file names or indices, before loading, and keep the buffer of loaded elements small.",
     "filter": "Filter before the costly stages, or once, offline.",
     "source": "Elements are sliced one by one. Batch indices and gather: Dataset.range(n).batch(b).map(gather).",
@@ -73,7 +73,7 @@ def advise(supply: Supply) -> Advice:
 
     fix, floor_ns, left = _cure(supply, family, stage, stages, traced)
     if supply.needs_less_work(floor_ns):
-        fix, floor_ns, left = _Cure(_FIXES["busy cores"], left=0.25)
+        fix, floor_ns, left = _Cure(_less_work_fix(supply, fix), left=0.25)
     if stage and _could_cache(supply, stage, stages) and family in _LOADING:
         fix += " Every epoch repeats this work: .cache() after it does it once, if the data fit in memory."
     prefetches = [index for index, each in enumerate(stages) if each.kind == "Prefetch"]
@@ -108,6 +108,15 @@ def _cure(
             return _Cure(_FIXES["serial map"], _parallel_floor_ns(supply), left=0.05)
     only_slices = bool(stages) and not any(own_family(each) in _LOADING for each in stages)
     return _Cure(_FIXES.get(family, _FIXES["source" if only_slices else ""]), left=0.25)
+
+
+def _less_work_fix(supply: Supply, parallel_fix: str) -> str:
+    """While some of the cores are free, running in parallel still gains a part, and is the easier change."""
+    busy = (supply.cpu_share or 0.0) / (supply.cores or 1.0)
+    if busy >= _FULL_CORES_SHARE:
+        return f"It keeps the cores busy already, so num_parallel_calls would gain little. {_FIXES['busy cores']}"
+    easier = f"Easier, for a smaller gain: {parallel_fix[0].lower()}{parallel_fix[1:]}"
+    return f"It keeps {units.percent(busy)} of the cores busy. {_FIXES['busy cores']} {easier}"
 
 
 def _parallel_floor_ns(supply: Supply) -> float:
