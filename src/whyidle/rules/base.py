@@ -132,6 +132,10 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def clause(text: str) -> str:
+    return text[:1].lower() + text[1:]
+
+
 def quoted(location: Location) -> str:
     name = location.file.replace("\\", "/").rpartition("/")[2]
     return f"{name}:{location.line}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from whyidle.model import units
 from whyidle.model.causes import Cause
 from whyidle.rules import gain
-from whyidle.rules.base import Claim, Rule, Subject
+from whyidle.rules.base import Claim, Rule, Subject, clause
 from whyidle.rules.placed import grounds, recurring
 
 _UPLOADS = ("aten::to", "aten::copy_", "aten::_to_copy")
@@ -34,10 +34,7 @@ def check(subject: Subject) -> Iterator[Claim]:
         jax="Keep results as arrays, and call float(), print or block_until_ready only every N steps.",
     )
     if what in _UPLOADS:
-        fix = (
-            "Pass non_blocking=True when you copy to the GPU, from pinned memory. For copies back: "
-            f"{fix[0].lower()}{fix[1:]}"
-        )
+        fix = f"Pass non_blocking=True when you copy to the GPU, from pinned memory. For copies back: {clause(fix)}"
     elif what.startswith(("aten::nonzero", "aten::index", "aten::masked_select", "aten::unique", "aten::_unique")):
         fix = (
             "This op's output size depends on the data, so the host must wait for it. Use torch.where or a "

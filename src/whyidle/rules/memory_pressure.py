@@ -8,7 +8,7 @@ import numpy as np
 
 from whyidle.ledger.counters import BUSY_PCT, Counters, Values
 from whyidle.model import units
-from whyidle.rules.base import Rule, Sign
+from whyidle.rules.base import Rule, Sign, clause
 
 _NEAR = 0.95  # of all memory; fragmentation makes the rest hard to use. JAX reserves 75%, and vLLM 90%.
 _EMPTY = 0.05  # under this, one job has ended and the next has yet to begin
@@ -44,7 +44,7 @@ def on_counters(gpu: Counters) -> Iterator[Sign]:
         yield Sign(
             "has little free memory",
             f"It has {full} taken. That may be only a pool: TensorFlow, JAX and vLLM reserve theirs at the start.",
-            f"Nothing, unless the job runs out of memory. Then: {_FIX[0].lower()}{_FIX[1:]}",
+            f"Nothing, unless the job runs out of memory. Then: {clause(_FIX)}",
             "note",
         )
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from whyidle.model import units
 from whyidle.model.ledger import Stage
 from whyidle.model.recording import PipelineStage
+from whyidle.rules.base import clause
 from whyidle.rules.feeds.supply import Advice, Supply
 
 # The runtime fuses and renames stages, so they are matched by family.
@@ -115,7 +116,7 @@ def _less_work_fix(supply: Supply, parallel_fix: str) -> str:
     busy = (supply.cpu_share or 0.0) / (supply.cores or 1.0)
     if busy >= _FULL_CORES_SHARE:
         return f"It keeps the cores busy already, so num_parallel_calls would gain little. {_FIXES['busy cores']}"
-    easier = f"Easier, for a smaller gain: {parallel_fix[0].lower()}{parallel_fix[1:]}"
+    easier = f"Easier, for a smaller gain: {clause(parallel_fix)}"
     return f"It keeps {units.percent(busy)} of the cores busy. {_FIXES['busy cores']} {easier}"
 
 
