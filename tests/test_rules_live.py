@@ -78,6 +78,7 @@ def test_the_slow_stage_of_a_pipeline_is_named_with_its_own_cure(job, pipeline, 
 def test_a_stage_that_has_every_core_already_is_still_a_finding(job):
     one_core = "import os\nos.sched_setaffinity(0, {min(os.sched_getaffinity(0))})"
     finding = job(one_core + KERAS, "model.fit(data.map(heavy).batch(32), epochs=2, verbose=0)").entry("input-starved")
+    assert "the cores busy" in finding["fix"]
     assert "Do its work once, offline" in finding["fix"]
     assert finding["speedup"]["expected"] > 1.3
 
